@@ -1,0 +1,1 @@
+"""Everything that predicts, other than language models."""

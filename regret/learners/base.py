@@ -1,0 +1,79 @@
+"""The learner interface."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from regret.questions import Case, Questions
+from streams.stream import Floats, Stream
+
+FastPath = Callable[[Floats, Floats, Questions, int], Floats]
+"""From features, targets, questions and seed to answers, with NaN where only a refit can tell."""
+
+
+@dataclass(frozen=True)
+class History:
+    """The examples that a learner may see, oldest first. The arrays are its own copies."""
+
+    X: Floats
+    y: Floats
+    columns: tuple[str, ...]
+    seed: int
+    step: int
+
+
+class Learner(ABC):
+    """Predicts the targets of queries from a history."""
+
+    name: str
+    kind: ClassVar[str] = "supervised"
+    in_order: ClassVar[bool] = False
+    """Whether it carries state from step to step, and so must be asked them all, in order."""
+
+    @abstractmethod
+    def predict(self, history: History, queries: Floats) -> ArrayLike:
+        """One prediction for each row of `queries`."""
+
+    def fast_path(self) -> FastPath | None:
+        """A quicker way to the same predictions, if there is one."""
+        return None
+
+    def answer(self, case: Case) -> Iterator[ArrayLike | Exception]:
+        """The answer to each question, or what was raised in its place."""
+        for history, queries in reveal(case.stream, case.questions):
+            try:
+                yield self.predict(history, queries)
+            except Exception as error:
+                yield error
+
+
+def reveal(stream: Stream, questions: Questions) -> Iterator[tuple[History, Floats]]:
+    """What a learner is handed for each question: copies, since a view would lead to the rest."""
+    for step, (shown, asked) in zip(questions.step.tolist(), questions.spans(), strict=True):
+        width = stream.known[shown.stop - 1]
+        X, y = stream.X[shown, :width].copy(), stream.y[shown].copy()
+        history = History(X, y, stream.columns[:width], stream.seed, step)
+        yield history, stream.X[asked, :width].copy()
+
+
+def as_numbers(answer: ArrayLike, count: int) -> Floats:
+    """A learner's answer as `count` floats. None becomes NaN: an invalid step."""
+    numbers = np.asarray(answer, dtype=float).ravel()
+    if len(numbers) != count:
+        raise ValueError(f"expected {count} prediction(s), but got {len(numbers)}")
+    return numbers
+
+
+def fast_answers(path: FastPath, case: Case) -> Floats:
+    """Run a fast path, on the columns that each question's history knows of."""
+    stream, questions = case.stream, case.questions
+    answers = questions.blank()
+    widths = stream.known[questions.stop - 1]
+    for width in np.unique(widths):
+        X = np.ascontiguousarray(stream.X[:, :width])
+        answers[widths == width] = path(X, stream.y, questions[widths == width], stream.seed)
+    return answers

@@ -1,0 +1,132 @@
+"""The learners that have names. A new one is one entry here."""
+
+import importlib
+import itertools
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from regret.learners.base import Learner
+from regret.learners.estimator import Estimator
+from regret.learners.heuristics import Average, Last, Random
+
+
+@dataclass(frozen=True)
+class Entry:
+    title: str
+    """The paper's name for it."""
+    build: Callable[[str], Learner]
+    """Called with the learner's name."""
+    candidate_rows: float = 0
+    """The longest stream on which it is a candidate for the comparator."""
+    milliseconds: float = 1
+    """Roughly what a refit on 250 examples takes, for planning until it has been measured."""
+
+
+def _sk(path: str, **params: Any) -> Callable[[], Any]:
+    """A scikit-learn estimator to be made later, so that listing the catalog imports none."""
+    module, name = path.split(".")
+    return lambda: getattr(importlib.import_module(f"sklearn.{module}"), name)(**params)
+
+
+def _refit(*steps: Callable[[], Any], **options: Any) -> Callable[[str], Learner]:
+    def build(name: str) -> Learner:
+        from sklearn.pipeline import make_pipeline
+
+        made = [step() for step in steps]
+        return Estimator(make_pipeline(*made) if len(made) > 1 else made[0], name, **options)
+
+    return build
+
+
+def _mlp(title: str, layers: tuple[int, ...], milliseconds: float) -> Entry:
+    network = _sk("neural_network.MLPRegressor", hidden_layer_sizes=layers, solver="lbfgs")
+    return Entry(title, _refit(network), _COSTLY, milliseconds)
+
+
+def _trees(title: str, name: str, milliseconds: float, **params: Any) -> Entry:
+    return Entry(title, _refit(_sk(f"ensemble.{name}", **params)), _SLOW, milliseconds)
+
+
+_COSTLY, _SLOW, _ANY = 2_001, 20_001, float("inf")
+# The default tolerance of 1e-6 drops real directions of a polynomial design.
+_linear = _sk("linear_model.LinearRegression", tol=1e-10)
+_scaler = _sk("preprocessing.StandardScaler")
+_knn = partial(_sk, "neighbors.KNeighborsRegressor", weights="distance")
+_GROWING = ((3, 1), (7, 3))
+
+PAPER: dict[str, Entry] = {
+    "linear": Entry("Linear Regression", _refit(_linear), _ANY),
+    "ridge": Entry("Ridge", _refit(_sk("linear_model.Ridge")), _ANY),
+    "lasso": Entry("Lasso", _refit(_sk("linear_model.Lasso")), _ANY),
+    "poly": Entry(
+        "Linear Regression + Poly", _refit(_sk("preprocessing.PolynomialFeatures"), _linear), _ANY
+    ),
+    "spline": Entry(
+        "Spline", _refit(_sk("preprocessing.SplineTransformer"), _linear, min_examples=2), _SLOW, 3
+    ),
+    "kernel_ridge": Entry("Kernel Ridge", _refit(_sk("kernel_ridge.KernelRidge")), _COSTLY, 2),
+    "svm": Entry("SVM", _refit(_sk("svm.SVR")), _COSTLY, 3),
+    "svm_scaled": Entry("SVM + Scaler", _refit(_scaler, _sk("svm.SVR")), _COSTLY, 3),
+    "random_forest": _trees("Random Forest", "RandomForestRegressor", 70, max_depth=3),
+    "bagging": _trees("Bagging", "BaggingRegressor", 15),
+    "gradient_boosting": _trees("Gradient Boosting", "GradientBoostingRegressor", 45),
+    "adaboost": _trees("AdaBoost", "AdaBoostRegressor", 100, n_estimators=100),
+    "mlp_wide1": _mlp("MLP Wide 1", (10,), 30),
+    "mlp_wide2": _mlp("MLP Wide 2", (100,), 60),
+    "mlp_wide3": _mlp("MLP Wide 3", (1000,), 350),
+    "mlp_deep1": _mlp("MLP Deep 1", (10, 10), 40),
+    "mlp_deep2": _mlp("MLP Deep 2", (10, 20, 10), 60),
+    "mlp_deep3": _mlp("MLP Deep 3", (10, 20, 30, 20, 10), 90),
+    "knn_v1": Entry("KNN", _refit(_knn(weights="uniform")), _SLOW),
+    # Weighted by distance, a KNN fitted in hindsight would return each target from memory.
+    "knn_v2": Entry("KNN v2", _refit(_knn())),
+    "knn_v3": Entry("KNN v3", _refit(_knn(n_neighbors=3))),
+    "knn_v4": Entry("KNN v4", _refit(_knn(n_neighbors=1))),
+    "knn_v5": Entry("KNN v5", _refit(_knn(), neighbours_below=_GROWING)),
+    "average": Entry("Average", Average, _ANY, 0.02),
+    "last": Entry("Last", Last, 0, 0.02),
+    "random": Entry("Random", Random, 0, 0.05),
+}
+KNN_SEARCH: dict[str, Entry] = {
+    f"knn_k{k}_{weights}_p{p}": Entry(
+        f"KNN, {k} neighbours, {weights} weights, p = {p}",
+        _refit(_knn(n_neighbors=k, weights=weights, p=p)),
+    )
+    for k, weights, p in itertools.product(
+        (1, 2, 3, 5, 7, 9, 11), ("uniform", "distance"), (0.25, 0.5, 1, 1.5, 2)
+    )
+}
+CATALOG: dict[str, Entry] = {
+    **PAPER,
+    "knn_scaled": Entry(
+        "KNN v5 on standardised features", _refit(_scaler, _knn(), neighbours_below=_GROWING)
+    ),
+    **KNN_SEARCH,
+}
+
+HEDGE = "hedge"
+"""Not in the catalog, because it is not asked questions: it mixes the others' answers."""
+
+HEURISTICS = ("average", "last", "random")
+GROUPS: dict[str, tuple[str, ...]] = {
+    "default": (
+        *("linear", "poly", "random_forest", "gradient_boosting", "adaboost", "knn_v4", "knn_v5"),
+        *HEURISTICS,
+    ),
+    "supervised": tuple(name for name in PAPER if name not in HEURISTICS),
+    "heuristics": HEURISTICS,
+    **{
+        family: tuple(name for name in PAPER if name.startswith(family))
+        for family in ("knn", "mlp")
+    },
+    "trees": ("random_forest", "bagging", "gradient_boosting", "adaboost"),
+    "knn_search": tuple(KNN_SEARCH),
+    "all": tuple(PAPER),
+    "none": (),
+}
+
+
+def build(name: str) -> Learner:
+    return CATALOG[name].build(name)

@@ -1,0 +1,71 @@
+"""Quicker routes to an estimator's own predictions, chosen from its type and parameters.
+
+A path answers NaN wherever rounding could make scikit-learn answer otherwise, and that step is
+refitted. Kernels are imported when they first run, so choosing a path does not load numba.
+"""
+
+import importlib
+import sys
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from regret.learners.base import FastPath
+from regret.learners.estimator import Estimator
+from regret.questions import Questions
+from streams.stream import Floats
+
+_ENSEMBLE = ("n_estimators", "random_state")
+# For each type: the kernel, and the parameters that it follows. All others must be the defaults.
+_KERNELS: dict[str, tuple[str, tuple[str, ...]]] = {
+    "linear_model.LinearRegression": ("linear.least_squares", ("tol",)),
+    "linear_model.Ridge": ("linear.ridge", ("alpha", "random_state")),
+    "kernel_ridge.KernelRidge": ("linear.kernel_ridge", ("alpha",)),
+    "neighbors.KNeighborsRegressor": ("neighbours.knn", ("n_neighbors", "weights", "p")),
+    "ensemble.RandomForestRegressor": ("forests.random_forest", (*_ENSEMBLE, "max_depth")),
+    "ensemble.BaggingRegressor": ("forests.bagging", _ENSEMBLE),
+    "ensemble.AdaBoostRegressor": ("adaboost.adaboost", (*_ENSEMBLE, "learning_rate")),
+    "ensemble.GradientBoostingRegressor": (
+        "gradient_boosting.gradient_boosting",
+        (*_ENSEMBLE, "learning_rate", "max_depth"),
+    ),
+}
+
+
+def choose(learner: Estimator) -> FastPath | None:
+    model, expand = learner.fresh(sys.maxsize), None
+    if _type(model) == "pipeline.Pipeline":
+        steps = [step for _, step in model.steps]
+        if [*map(_type, steps[:-1])] != ["preprocessing.PolynomialFeatures"]:
+            return None
+        expand, model = steps
+    kernel, followed = _KERNELS.get(_type(model), ("", ()))
+    if not kernel or learner.min_examples > 1:
+        return None
+    params, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
+    for key, value in params.items():
+        if not isinstance(value, int | float | str | None):
+            return None
+        if key not in (*followed, "n_jobs") and value != defaults[key]:
+            return None
+    if expand is not None and not kernel.startswith("linear"):
+        return None
+    options = {key: params[key] for key in followed}
+    if "n_neighbors" in options:
+        options["n_neighbors"] = partial(learner.neighbours, params["n_neighbors"])
+
+    def path(X: Floats, y: Floats, questions: Questions, seed: int) -> Floats:
+        module, function = kernel.split(".")
+        run = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        if expand is not None:
+            X = np.ascontiguousarray(expand.fit_transform(X))
+        return np.asarray(run(X, y, questions, **options))
+
+    return path
+
+
+def _type(model: Any) -> str:
+    """A scikit-learn class by its public name. A subclass from elsewhere has none."""
+    package, _, rest = type(model).__module__.partition(".")
+    return f"{rest.partition('.')[0]}.{type(model).__name__}" if package == "sklearn" else ""

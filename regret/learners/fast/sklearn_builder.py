@@ -1,0 +1,31 @@
+"""scikit-learn's own compiled tree builder. No other module touches its private API."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.tree._criterion import MSE
+from sklearn.tree._splitter import BestSplitter
+from sklearn.tree._tree import DepthFirstTreeBuilder, Tree
+
+from streams.stream import Floats
+
+_ONE_OUTPUT = np.ones(1, dtype=np.intp)
+
+
+class Builder:
+    """Grows what `DecisionTreeRegressor` would, without the checks that cost more than a tree."""
+
+    def __init__(self, features: int, max_depth: int) -> None:
+        self.rng = np.random.RandomState(0)
+        """The tree's random state. Each tree draws from it once."""
+        splitter = BestSplitter(MSE(1, 0), features, 1, 0.0, self.rng, None)
+        self._builder = DepthFirstTreeBuilder(splitter, 2, 1, 0.0, max_depth, 0.0)
+
+    def predict(
+        self, X: NDArray[np.float32], y: Floats, weights: Floats | None, rows: NDArray[np.float32]
+    ) -> NDArray[Any]:
+        """Grow a tree on the examples, and return its predictions for `rows`."""
+        tree = Tree(X.shape[1], _ONE_OUTPUT, 1)
+        self._builder.build(tree, X, y[:, None], weights, None)
+        return np.asarray(tree.predict(rows)).ravel()

@@ -1,0 +1,200 @@
+"""The paper's datasets: for each, how features are drawn and what function gives the target."""
+
+import string
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from numpy.random import RandomState
+
+from streams.stream import Floats
+
+Function = Callable[[Floats], Floats]
+
+
+@dataclass(frozen=True)
+class Concept:
+    """One seed's version of a dataset."""
+
+    first: Floats
+    """The features of the paper's own draw, before they are permuted."""
+    target: Function
+    ranges: Floats | None = None
+    """Each feature's uniform range; without them, features are standard normal."""
+    rounds_first: bool = False
+    """Whether the target is computed from the rounded features."""
+    letters: str = ""
+    """If given, a feature is the letter whose position is the whole part of its value."""
+
+    def draw(self, rng: RandomState, rows: int) -> Floats:
+        """Further features. One call on `rng`, so that a longer draw begins with a shorter."""
+        if self.ranges is None:
+            return rng.standard_normal((rows, self.first.shape[1]))
+        return _uniform(rng, rows, self.ranges)
+
+    def mirror(self, X: Floats) -> Floats:
+        """Each feature reflected about the middle of its distribution."""
+        return -X if self.ranges is None else self.ranges.sum(axis=1) - X
+
+
+@dataclass(frozen=True)
+class Dataset:
+    title: str
+    family: str
+    concept: Callable[[int, int], Concept]
+    """Called with the seed and the number of rows in the paper's draw."""
+
+
+def _uniform(rng: RandomState, rows: int, ranges: Floats) -> Floats:
+    low, high = ranges.T
+    return np.asarray(rng.uniform(size=(rows, len(ranges))) * (high - low) + low)
+
+
+def _formula(
+    title: str, family: str, ranges: list[tuple[float, float]], formula: Callable[..., Floats]
+) -> Dataset:
+    bounds = np.array(ranges, dtype=float)
+
+    def concept(seed: int, rows: int) -> Concept:
+        first = _uniform(RandomState(seed), rows, bounds)
+        return Concept(first, lambda X: formula(*X.T), bounds, rounds_first=family == "original")
+
+    return Dataset(title, family, concept)
+
+
+def _regression(informative: int, features: int, seed: int, rows: int) -> Concept:
+    from sklearn.datasets import make_regression  # Slow to import, and `regret list` needs none.
+
+    first, _, weights = make_regression(
+        rows, features, n_informative=informative, coef=True, random_state=seed
+    )
+    return Concept(first, lambda X: (X * weights).sum(axis=1))
+
+
+def _dense(rng: RandomState, inputs: int, outputs: int) -> Function:
+    weights = rng.uniform(-1, 1, (inputs + 1, outputs)) / np.sqrt(inputs)
+    # Unlike BLAS, einsum gives a row the same bits however many rows come with it.
+    return lambda X: np.einsum("ni,io->no", X, weights[1:]) + weights[0]
+
+
+def _layer_norm(X: Floats) -> Floats:
+    centred = X - X.mean(axis=1, keepdims=True)
+    return np.asarray(centred / np.sqrt(X.var(axis=1, keepdims=True) + 1e-5))
+
+
+def _random_network(seed: int, rows: int) -> Concept:
+    rng = RandomState(seed)
+    hidden, head = _dense(rng, 5, 5), _dense(rng, 5, 1)
+    return Concept(rng.standard_normal((rows, 5)), lambda X: head(hidden(X).clip(0))[:, 0])
+
+
+def _transformer(seed: int, rows: int) -> Concept:
+    rng = RandomState(seed)
+    value, mix = _dense(rng, 5, 5), _dense(rng, 5, 5)
+    widen, narrow, head = _dense(rng, 5, 2048), _dense(rng, 2048, 5), _dense(rng, 5, 1)
+
+    def block(X: Floats) -> Floats:
+        # An example passes alone and attends only to itself, so queries and keys drop out.
+        X = _layer_norm(X + mix(value(X)))
+        return head(_layer_norm(X + narrow(widen(X).clip(0))))[:, 0]
+
+    def target(X: Floats) -> Floats:
+        return np.concatenate([block(part) for part in np.array_split(X, len(X) // 1000 + 1)])
+
+    return Concept(rng.standard_normal((rows, 5)), target)
+
+
+def _characters(seed: int, rows: int) -> Concept:
+    rng = RandomState(seed)
+    values, weights = rng.permutation(26), rng.uniform(0, 10, 5)
+    chosen = rng.choice(26, 5, replace=False)
+    ranges = np.array([(0.0, 5.0)] * 5)
+    return Concept(
+        _uniform(rng, rows, ranges),
+        lambda X: (values[chosen][X.astype(int)] * weights).sum(axis=1),
+        ranges,
+        letters="".join(string.ascii_lowercase[i] for i in chosen),
+    )
+
+
+def _max_softmax(*features: Floats) -> Floats:
+    powers = np.exp(np.array(features) / 10)
+    return np.asarray(100 * powers.max(axis=0) / powers.sum(axis=0))
+
+
+_CIRCUIT = [(0, 100), (40 * np.pi, 560 * np.pi), (0, 1), (1, 11)]
+
+CATALOG: dict[str, Dataset] = {
+    **{
+        f"regression_ni{a}{b}": Dataset(
+            f"Regression NI {a}/{b}", "linear", partial(_regression, a, b)
+        )
+        for a, b in [(1, 1), (1, 2), (1, 3), (2, 2), (2, 3), (3, 3)]
+    },
+    "friedman1": _formula(
+        "Friedman #1",
+        "friedman",
+        [(0, 1)] * 5,
+        lambda a, b, c, d, e: 10 * np.sin(np.pi * a * b) + 20 * (c - 0.5) ** 2 + 10 * d + 5 * e,
+    ),
+    "friedman2": _formula(
+        "Friedman #2", "friedman", _CIRCUIT, lambda a, b, c, d: np.hypot(a, b * c - 1 / (b * d))
+    ),
+    "friedman3": _formula(
+        "Friedman #3", "friedman", _CIRCUIT, lambda a, b, c, d: np.arctan2(b * c - 1 / (b * d), a)
+    ),
+    "original1": _formula(
+        "Original #1",
+        "original",
+        [(0, 100)],
+        lambda x: x + 10 * np.sin(5 * np.pi * x / 100) + 10 * np.cos(6 * np.pi * x / 100),
+    ),
+    "original2": _formula(
+        "Original #2",
+        "original",
+        [(0, 3), (4 * np.pi, 56 * np.pi), (0, 2), (1, 11)],
+        lambda a, b, c, d: (a**4 + (b * c - 2 / np.sqrt(b * d)) ** 2) ** 0.75,
+    ),
+    "original3": _formula(
+        "Original #3",
+        "original",
+        [(1, 3), (1, 10), (0, 10), (1, 20)],
+        lambda a, b, c, d: np.exp(a) + b * c / np.sqrt(d) + (a * d) ** 1.5,
+    ),
+    "original4": _formula(
+        "Original #4",
+        "original",
+        [(2, 100)] * 2,
+        lambda a, b: (
+            b / 10 * np.sin(a)
+            + a / 10 * np.cos(b)
+            + np.sqrt(a) * np.log(b) / (np.sqrt(b) * np.log(a))
+        ),
+    ),
+    "original5": _formula("Original #5", "original", [(-25, 25)] * 3, _max_softmax),
+    "simple_random_nn1": Dataset("Simple Random NN #1", "neural", _random_network),
+    "transformer1": Dataset("Transformer #1", "neural", _transformer),
+    "character_regression1": Dataset("Character Regression #1", "letters", _characters),
+}
+
+DIABETES = "diabetes"
+"""The one real dataset. It is a table, loaded by `streams.table.diabetes`."""
+
+
+def _families(*families: str) -> tuple[str, ...]:
+    return tuple(name for name, dataset in CATALOG.items() if dataset.family in families)
+
+
+RANK_GROUPS: dict[str, tuple[str, ...]] = {
+    **{family: _families(family) for family in ("linear", "friedman", "original", "neural")},
+    "nonlinear": _families("friedman", "original", "neural"),
+}
+_PLATEAU = (*RANK_GROUPS["friedman"], "original1", "original2")
+GROUPS: dict[str, tuple[str, ...]] = {
+    **RANK_GROUPS,
+    "online": (*_PLATEAU, "regression_ni13", "regression_ni22"),
+    "plateau": _PLATEAU,
+    "comparison": RANK_GROUPS["linear"] + RANK_GROUPS["nonlinear"],
+    "all": tuple(CATALOG),
+}

@@ -1,0 +1,100 @@
+"""Streams drawn from the catalog, exactly as the paper drew them, and on past its end."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.random import RandomState
+from numpy.typing import NDArray
+
+from streams.catalog import CATALOG, Concept
+from streams.stream import Floats, Stream, numbered
+
+_PAPER_ROWS, _PAPER_HELD_OUT = 101, 32
+# Second seed words of the generators that go beyond the paper. The `random` learner has 3.
+_LATER, _QUERIES, _NOISE, _QUERY_NOISE = 1, 2, 4, 5
+
+
+@dataclass(frozen=True)
+class Drift:
+    """A move to a second concept: the same function, of the mirrored features.
+
+    Features and targets keep their distributions, and only the relation between them changes.
+    The target blends the two concepts over `width` examples, of which the first is example `at`.
+    """
+
+    at: int
+    width: int = 1
+
+    def share(self, rows: int) -> Floats:
+        return np.clip((np.arange(rows) - self.at + 1) / self.width, 0.0, 1.0)
+
+
+@dataclass(frozen=True)
+class Synthetic:
+    """A catalog dataset as a source of streams.
+
+    >>> Synthetic("original1").online(seed=1, rows=4).y[1:].tolist()
+    [73.07, 12.18, 10.03]
+    """
+
+    name: str
+    decimals: int = 2
+    noise: float = 0.0
+    """The standard deviation of Gaussian noise on the targets."""
+    drift: Drift | None = None
+    size = None
+
+    @property
+    def identity(self) -> str:
+        return repr((self.name, self.decimals, self.noise, self.drift))
+
+    def online(self, seed: int, rows: int) -> Stream:
+        return self.with_queries(seed, rows, 0)
+
+    def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
+        concept, paper = self._paper_draw(seed, _PAPER_ROWS + _PAPER_HELD_OUT)
+        later = concept.draw(RandomState([seed, _LATER]), max(rows - _PAPER_ROWS, 0))
+        held_out = concept.draw(RandomState([seed, _QUERIES]), queries)
+        features = np.vstack([paper[_PAPER_HELD_OUT:][:rows], later, held_out])
+        return self._stream(seed, concept, features, queries)
+
+    def split(self, seed: int, rows: int) -> Stream:
+        concept, paper = self._paper_draw(seed, rows + 1)
+        return self._stream(seed, concept, np.roll(paper, -1, axis=0), queries=1)
+
+    def _paper_draw(self, seed: int, rows: int) -> tuple[Concept, Floats]:
+        concept = CATALOG[self.name].concept(seed, rows)
+        return concept, concept.first[RandomState(seed).permutation(rows)]
+
+    def _stream(self, seed: int, concept: Concept, features: Floats, queries: int) -> Stream:
+        X = features.round(self.decimals)
+        inputs = X if concept.rounds_first else features
+        truth = concept.target(inputs)
+        if self.drift:
+            share = self.drift.share(len(X))
+            truth = (1 - share) * truth + share * concept.target(concept.mirror(inputs))
+        y = truth
+        if self.noise:
+            draws = [(_NOISE, len(X) - queries), (_QUERY_NOISE, queries)]
+            y = truth + self.noise * np.concatenate(
+                [RandomState([seed, word]).standard_normal(count) for word, count in draws]
+            )
+        columns = labels = numbered(X.shape[1])
+        cells: NDArray[Any] = X
+        if concept.letters:
+            codes = features.astype(int)
+            cells = np.array(list(concept.letters))[codes]
+            X = np.eye(len(concept.letters))[codes].reshape(len(X), -1)
+            columns = tuple(f"{label}={letter}" for label in labels for letter in concept.letters)
+        return Stream(
+            self.name,
+            seed,
+            X,
+            y.round(self.decimals),
+            columns,
+            known=np.full(len(X), X.shape[1]),
+            shown=tuple(zip(labels, cells.T, strict=True)),
+            title=CATALOG[self.name].title,
+            truth=truth.round(self.decimals),
+        )
