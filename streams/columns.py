@@ -1,6 +1,6 @@
 """Deciding what a column of cells holds: numbers, dates or text. Never by a silent guess."""
 
-import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -12,6 +12,7 @@ from streams.files import Sheet
 DecimalMark = Literal[".", ","]
 
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "-", "--", "–", "—", "?", "."]
+_FLOAT32_RANGE = 1e38  # scikit-learn's trees work in float32.
 _UNITS = r"[$€£¥₹%]"
 _NUMBER: dict[DecimalMark, str] = {
     mark: rf"^[+-]?(([1-9]\d{{0,2}}(([{other}]\d{{2}})*[{other} '’]\d{{3}})+|\d+)([{mark}]\d*)?"
@@ -24,7 +25,12 @@ _DATE_LIKE = (
 )
 _DAYS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),
-    *(f"{a}{s}{b}{s}{year}" for a, b in [("%d", "%m"), ("%m", "%d")] for s in "/-" for year in ("%Y", "%y")),
+    *(
+        f"{a}{s}{b}{s}{year}"
+        for a, b in [("%d", "%m"), ("%m", "%d")]
+        for s in "/-"
+        for year in ("%Y", "%y")
+    ),
     *("%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%B %d, %Y", "%B %d %Y", "%Y-%m"),
 ]
 _TIMES = ["", " %H:%M", " %H:%M:%S%.f", " %I:%M %p", " %I:%M:%S %p", " %H:%M:%S%.f%#z"]
@@ -49,24 +55,25 @@ def blank_to_null(frame: pl.DataFrame) -> pl.DataFrame:
     )
 
 
-def interpret(sheet: Sheet, conventions: Conventions, numeric: str) -> pl.DataFrame:
-    """Every column as Float64, Datetime or String. The column `numeric` must hold numbers."""
-    categorical = {sheet.find(name) for name in conventions.categorical} - {numeric}
+def interpret(
+    sheet: Sheet, conventions: Conventions, numeric: Sequence[str], limit: float = _FLOAT32_RANGE
+) -> pl.DataFrame:
+    """Every column as Float64, Datetime or String. Those in `numeric` must hold numbers."""
     columns: dict[str, pl.Series] = {}
     numbers: dict[str, dict[DecimalMark, pl.Series]] = {}
     for cells in sheet.frame:
         name = cells.name
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"Column {name!r} holds {cells.dtype}: leave it out of --features.")
-        if name in categorical:
+        if name in conventions.categorical:
             columns[name] = cells.cast(pl.String)
-        elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name == numeric):
+        elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name in numeric):
             # By way of text, a float32 0.1 stays 0.1.
             exact = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
             columns[name] = exact.cast(pl.Float64)
-        elif cells.dtype in (pl.Date, pl.Datetime) and name != numeric:
+        elif cells.dtype in (pl.Date, pl.Datetime) and name not in numeric:
             columns[name] = cells.cast(pl.Datetime("us"))
-        elif readings := _numbers(sheet, cells := cells.cast(pl.String), name == numeric):
+        elif readings := _numbers(sheet, cells := cells.cast(pl.String), name in numeric):
             numbers[name] = readings
         elif (dates := _dates(sheet, cells, conventions.date_format)) is not None:
             columns[name] = dates
@@ -76,9 +83,8 @@ def interpret(sheet: Sheet, conventions: Conventions, numeric: str) -> pl.DataFr
     columns |= _settle_marks(sheet, numbers, conventions.decimal_mark)
     frame = pl.DataFrame({name: columns[name] for name in sheet.frame.columns})
     for values in frame.select(pl.col(pl.Float64)):
-        # scikit-learn's trees work in float32.
-        if (beyond := values.abs() > 1e38).any():
-            raise _at(sheet, values.name, beyond, "is too large: the limit is 1e38")
+        if (beyond := values.abs() > limit).any():
+            raise _at(sheet, values.name, beyond, f"is too large: the limit is {limit:g}")
     return frame
 
 
@@ -167,4 +173,4 @@ def _dates(sheet: Sheet, cells: pl.Series, given: str | None) -> pl.Series | Non
 def _parse_dates(cells: pl.Series, form: str) -> pl.Series:
     dates = cells.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
     # %Y would take the 24 of 01/02/24 for a year of antiquity.
-    return dates.set(dates.dt.year() < 1000, None) if re.search("%Y", form) else dates
+    return dates.set(dates.dt.year() < 1000, None) if "%Y" in form else dates

@@ -38,6 +38,9 @@ class Sheet:
     def filter(self, keep: pl.Series) -> "Sheet":
         return Sheet(self.frame.filter(keep), self.row_numbers.filter(keep), self.separator)
 
+    def without_empty_rows(self) -> "Sheet":
+        return self.filter(self.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+
     def find(self, name: str) -> str:
         """The column that `name` means, whatever its case and outer spaces."""
         columns = self.frame.columns
@@ -53,7 +56,9 @@ def read(path: Path, column: str, encoding: str | None = None) -> Sheet:
     """Read CSV, TSV, Parquet, JSON Lines or Excel. The header is the row that names `column`."""
     try:
         if path.stat().st_size > MAX_BYTES:
-            raise InputError(f"{path} is over the limit of {MAX_BYTES >> 30} GiB: take a part of it.")
+            raise InputError(
+                f"{path} is over the limit of {MAX_BYTES >> 30} GiB: take a part of it."
+            )
         match path.suffix.lower():
             case ".parquet" | ".pq":
                 scan = pl.scan_parquet(path, glob=False)

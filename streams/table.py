@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -123,8 +123,7 @@ def prepare(
     unnamed = [c for c in sheet.frame.columns if c.startswith(UNNAMED) and not chosen]
     chosen = chosen or [c for c in sheet.frame.columns if c != target and c not in unnamed]
     cells = blank_to_null(pl.DataFrame([sheet.frame[c] for c in [*chosen, *unnamed, target]]))
-    sheet = Sheet(cells, sheet.row_numbers, sheet.separator)
-    sheet = sheet.filter(cells.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
+    sheet = replace(sheet, frame=cells).without_empty_rows()
     labelled = sheet.frame[target].is_not_null()
     skipped = sheet.row_numbers.filter(~labelled)
     sheet = sheet.filter(labelled)
@@ -135,13 +134,9 @@ def prepare(
     used = [c for c in chosen if sheet.frame[c].count()]
     if not used:
         raise InputError(f"{name} has no column besides {target!r} to predict it from.")
-    conventions = Conventions(
-        conventions.decimal_mark,
-        conventions.date_format,
-        tuple(c for c in categorical if c in used),
-    )
+    conventions = replace(conventions, categorical=tuple(c for c in categorical if c in used))
     cells = pl.DataFrame([sheet.frame[c] for c in [*used, target]])
-    frame = interpret(Sheet(cells, sheet.row_numbers, sheet.separator), conventions, target)
+    frame = interpret(replace(sheet, frame=cells), conventions, [target])
     if decimals is not None:
         frame = frame.with_columns(pl.col(pl.Float64).round(decimals))
 
@@ -149,7 +144,7 @@ def prepare(
     if skipped.len():
         rows = ", ".join(map(str, skipped.head(5))) + ", ..." * (skipped.len() > 5)
         notes.append(f"  Skipped {skipped.len():,} with no target: row {rows}.")
-    notes += [f"  {frame[c].name}: {_describe(frame[c])}" for c in used]
+    notes += [f"  {c}: {_describe(frame[c])}" for c in used]
     notes += [f"  {c}: empty, left out" for c in chosen if c not in used]
     notes += [f"  {c}: left out" for c in unnamed if sheet.frame[c].count()]
     return Table(name, frame, tuple(notes))

@@ -100,9 +100,7 @@ KNN_SEARCH: dict[str, Entry] = {
 }
 CATALOG: dict[str, Entry] = {
     **PAPER,
-    "knn_scaled": Entry(
-        "KNN v5 on standardised features", _refit(_scaler, _knn(), neighbours_below=_GROWING)
-    ),
+    "knn_scaled": Entry("KNN v5 + Scaler", _refit(_scaler, _knn(), neighbours_below=_GROWING)),
     **KNN_SEARCH,
 }
 

@@ -1,0 +1,82 @@
+"""95% intervals for means of losses, which are not independent from step to step."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+_BATCHES = 10
+
+
+class Estimate(NamedTuple):
+    mean: float
+    low: float | None = None
+    high: float | None = None
+    p_value: float | None = None
+    """Two-sided, against a mean of zero."""
+
+
+def t_quantile(degrees: float) -> float:
+    from scipy.special import stdtrit  # Late, so that `regret list` starts quickly.
+
+    return float(stdtrit(degrees, 0.975))
+
+
+def clustered_variance(residuals: Floats, clusters: Ints) -> float:
+    """The variance of a sum whose terms may be dependent within each cluster."""
+    sums = np.bincount(clusters.ravel(), residuals.ravel())
+    return float(sums @ sums)
+
+
+def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
+    """The mean of an array of seeds by steps, with NaN for what is absent.
+
+    Seeds are the replicates; a lone seed is cut into ten runs of steps instead. If seeds are
+    shuffles of one table, `rows` says which row each value is of: more shuffles then cannot narrow
+    the interval below what the table's own size allows.
+
+    >>> [round(x, 2) for x in mean_interval(np.array([[1.0], [2.0], [3.0]]))]
+    [2.0, -0.48, 4.48, 0.07]
+    """
+    from scipy.special import stdtr
+
+    present = ~np.isnan(values)
+    clusters, mean = np.nonzero(present)[0], float(values[present].mean())
+    residuals, count = values[present] - mean, len(clusters)
+    if clusters[0] == clusters[-1]:
+        if count < 2 * _BATCHES:
+            return Estimate(mean)
+        clusters = np.arange(count) * _BATCHES // count
+    scale = float(abs(residuals).max())
+    if scale == 0:
+        return Estimate(mean, mean, mean, float(mean == 0))
+    residuals /= scale
+    degrees: float = np.count_nonzero(np.bincount(clusters)) - 1
+    variance = between = clustered_variance(residuals, clusters) * (degrees + 1) / degrees
+    if rows is not None:
+        # Two-way clustering (Cameron, Gelbach and Miller, 2011), with Satterthwaite's degrees.
+        by_row = clustered_variance(residuals, rows[present])
+        variance = max(between, by_row, between + by_row - float(residuals @ residuals))
+        row_degrees = max(np.count_nonzero(np.bincount(rows[present])) - 1, 1)
+        if variance > between:
+            degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)
+    error = scale * math.sqrt(variance) / count
+    half = t_quantile(degrees) * error
+    p_value = float(2 * stdtr(degrees, -abs(mean) / error)) if error else float(mean == 0)
+    return Estimate(mean, mean - half, mean + half, p_value)
+
+
+def holm(p_values: list[float]) -> list[float]:
+    """Holm's correction for multiple comparisons.
+
+    >>> holm([0.01, 0.04, 0.03])
+    [0.03, 0.06, 0.06]
+    """
+    order = np.argsort(p_values)
+    adjusted = np.empty(len(order))
+    scaled = np.array(p_values)[order] * np.arange(len(order), 0, -1)
+    adjusted[order] = np.maximum.accumulate(scaled).clip(max=1)
+    return [float(p) for p in adjusted]

@@ -1,0 +1,22 @@
+"""The report as one HTML file, with no script and nothing to fetch."""
+
+from collections.abc import Sequence
+
+import jinja2
+
+from analysis.results import Results
+
+
+def render(
+    results: Results, images: Sequence[tuple[str, str, int]], command: str, study: str
+) -> str:
+    """`images` holds each figure's title, its PNG in base 64, and its width in pixels."""
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("analysis"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    template = environment.get_template("report.html")
+    return template.render(results=results, images=images, command=command, study=study)

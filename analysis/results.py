@@ -1,0 +1,112 @@
+"""What an analysis is told, and what it gives back."""
+
+import base64
+import io
+import warnings
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from analysis.steps import Loss
+from analysis.tables import Table, defused
+from analysis.text import file_name
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Context:
+    """All that an analysis needs besides the predictions and their targets."""
+
+    learners: Mapping[str, str]
+    """Each learner's kind (`llm`, `imported`, `supervised` or `heuristic`), in display order."""
+    loss: Loss = "absolute"
+    drop_runs: bool = False
+    contrasts: Sequence[tuple[str, str]] = ()
+    catalog: Sequence[str] = ()
+    """The built-in learners, in the order that fixes their colours."""
+    search: Sequence[str] = ()
+    """Variants of one learner, of which figures show only the best."""
+    replies: pl.DataFrame | None = None
+
+
+@dataclass(repr=False)
+class Results:
+    """A study's frames, tables and figures.
+
+    `steps` has a row for each prediction and `summary` one for each dataset and learner;
+    `docs/outputs.md` lists their columns.
+    """
+
+    title: str
+    steps: pl.DataFrame
+    summary: pl.DataFrame
+    contrasts: pl.DataFrame
+    tables: dict[str, Table]
+    headline: list[str]
+    """The names of the tables that are printed."""
+    drawings: dict[str, Callable[[], "Figure"]]
+    findings: list[str]
+    replies: pl.DataFrame | None = None
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+    """Why steps remain to be done."""
+    on_request: dict[str, Callable[[], "Figure"]] = field(default_factory=dict)
+    """Figures that `figure` can draw, but that are not in the report."""
+
+    @property
+    def complete(self) -> bool:
+        return not self.problems
+
+    def figure(self, name: str) -> "Figure":
+        """A new matplotlib figure: one of the report's, or `fits_LEARNER` after `simulate`."""
+        from analysis import figures
+
+        drawings = self.drawings | self.on_request
+        if name not in drawings:
+            raise KeyError(f"No figure {name!r}. There are: {', '.join(drawings)}")
+        with figures.settings():
+            return drawings[name]()
+
+    def text(self, width: int = 80) -> str:
+        return "\n\n".join(self.tables[name].text(width) for name in self.headline)
+
+    __repr__ = text
+
+    def _repr_markdown_(self) -> str:
+        return "\n".join(self.tables[name].markdown() for name in self.headline)
+
+    def files(self, command: str, study: str) -> Iterator[tuple[str, bytes]]:
+        """Each output file's relative path and content. `command` repeats the run of `study`."""
+        from analysis import figures
+        from analysis.page import render
+
+        for name, frame in [("steps", self.steps), ("replies", self.replies)]:
+            if frame is not None:
+                frame.write_parquet(buffer := io.BytesIO())
+                yield f"{name}.parquet", buffer.getvalue()
+        words = self.summary.select(pl.col(pl.String))
+        safe = [pl.Series(c.name, [v and defused(v) for v in c], pl.String) for c in words]
+        yield "summary.csv", self.summary.with_columns(safe).write_csv().encode()
+        for name, table in self.tables.items():
+            for suffix, text in [
+                ("md", table.markdown()),
+                ("tex", table.latex()),
+                ("csv", table.csv()),
+            ]:
+                yield f"tables/{name}.{suffix}", text.encode()
+        images = []
+        for name in self.drawings:
+            figure, saved = self.figure(name), {}
+            # A name in a script that the font lacks is drawn as boxes, with a warning for each.
+            with figures.settings(), warnings.catch_warnings(action="ignore"):
+                for suffix in ("png", "pdf"):
+                    figure.savefig(buffer := io.BytesIO(), format=suffix)
+                    saved[suffix] = buffer.getvalue()
+            yield from ((f"figures/{file_name(name)}.{end}", data) for end, data in saved.items())
+            encoded = base64.b64encode(saved["png"]).decode()
+            images.append((figure.get_suptitle(), encoded, round(figure.get_figwidth() * 100)))
+        yield "report.html", render(self, images, command, study).encode()

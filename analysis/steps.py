@@ -1,0 +1,75 @@
+"""The table of steps: predictions joined to their targets, and scored."""
+
+from typing import Any, Literal, TypeVar
+
+import polars as pl
+
+Loss = Literal["absolute", "squared"]
+CASE = ["dataset", "seed", "step", "query"]
+"""The columns that say which prediction is meant."""
+USAGE = ["input_tokens", "cached_tokens", "output_tokens", "cost"]
+
+_Values = TypeVar("_Values", bound=Any)
+
+
+def loss_of(error: _Values, loss: Loss) -> _Values:
+    """For a polars expression, an array or a number."""
+    result: _Values = abs(error) if loss == "absolute" else error * error
+    return result
+
+
+def total(column: str) -> pl.Expr:
+    """A sum that is unknown, and not zero, if all of its terms are."""
+    return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum())
+
+
+def score(questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
+    """A row for each prediction. One that is NaN is invalid, and is charged the running mean.
+
+    `questions` has the `CASE` columns, `target` and `average`; `predictions` has `CASE`, `learner`,
+    `prediction` and perhaps `USAGE`.
+    """
+    invalid = pl.col("prediction").is_nan()
+    charged = pl.when(invalid).then("average").otherwise("prediction")
+    return predictions.join(questions, on=CASE, maintain_order="left").select(
+        *("dataset", "seed", "learner", "step", "query", "target"),
+        charged.alias("prediction"),
+        loss_of(charged - pl.col("target"), loss).alias("loss"),
+        pl.when(invalid).then(pl.lit("invalid")).otherwise(pl.lit("ok")).alias("status"),
+        pl.lit(loss).alias("loss_function"),
+        *(column for column in USAGE if column in predictions.columns),
+    )
+
+
+def best_of(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
+    """For each dataset, the losses of the candidate with least mean loss over all steps and seeds.
+
+    Candidates come as predictions do. One that lacks a step cannot be chosen.
+    """
+    scored = score(questions, candidates, loss).filter(pl.col("status") == "ok")
+    chosen = (
+        scored.group_by("dataset", "learner", maintain_order=True)
+        .agg(pl.col("loss").mean(), pl.len())
+        .join(questions.group_by("dataset").len(), on=["dataset", "len"], maintain_order="left")
+        .sort("loss", maintain_order=True)
+        .unique("dataset", keep="first")
+    )
+    return scored.join(chosen, on=["dataset", "learner"], how="semi").select(
+        *CASE, comparator="learner", comparator_loss="loss"
+    )
+
+
+def with_regret(
+    steps: pl.DataFrame, questions: pl.DataFrame, comparator: pl.DataFrame
+) -> pl.DataFrame:
+    """Add the comparator's loss, and cumulative regret up to each stream's first missing step."""
+    places = questions.select(*CASE, place=pl.col("step").rank("ordinal").over("dataset", "seed"))
+    stream = ("dataset", "seed", "learner")
+    regret = (pl.col("loss") - pl.col("comparator_loss")).cum_sum().over(stream, order_by="step")
+    unbroken = pl.col("step").rank("ordinal").over(stream) == pl.col("place")
+    return (
+        steps.join(comparator, on=CASE, how="left", maintain_order="left")
+        .join(places, on=CASE, maintain_order="left")
+        .with_columns(cumulative_regret=pl.when(unbroken).then(regret))
+        .drop("place")
+    )

@@ -1,0 +1,54 @@
+"""Numbers and names as they are shown to people."""
+
+import hashlib
+import re
+
+NOTHING = "–"
+_UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def printable(text: str) -> str:
+    """Without the control characters by which a name or a reply could drive a terminal."""
+    return _UNPRINTABLE.sub(" ", text)
+
+
+def one_line(text: str) -> str:
+    return printable(text).replace("\n", " ")
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or all of those before the point.
+
+    >>> [number(value) for value in (0.012345, 43.004, 12345.6, 2e9, None)]
+    ['0.0123', '43.0', '12,346', '2.00e+09', '–']
+    """
+    if value is None:
+        return NOTHING
+    if value == 0:
+        return "0"
+    return f"{value:,.0f}" if 99.95 <= abs(value) < 1e7 else f"{value:#.3g}"
+
+
+def interval(value: float | None, low: float | None, high: float | None) -> str:
+    return number(value) + ("" if low is None else f" [{number(low)}, {number(high)}]")
+
+
+def dollars(amount: float | None) -> str:
+    if amount is None:
+        return "unknown"
+    return f"${amount:,.2f}" if amount >= 0.1 or amount == 0 else f"${amount:.2g}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def file_name(name: str) -> str:
+    """A name that is safe on any file system, and distinct for distinct names.
+
+    >>> file_name("knn_v4"), file_name("org/model:tag")[:14]
+    ('knn_v4', 'org-model-tag-')
+    """
+    safe = re.sub(r"[^a-z0-9_]+", "-", name.lower())[:60]
+    digest = hashlib.sha256(name.encode()).hexdigest()[:8]
+    return name if safe == name else f"{safe}-{digest}"

@@ -1,0 +1,1 @@
+"""One module for each kind of study: its summary, tables, figures and findings."""

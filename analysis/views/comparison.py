@@ -1,0 +1,129 @@
+"""The comparison: each learner's error after a fixed number of examples, and its rank."""
+
+import statistics
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+import polars as pl
+
+from analysis.panel import Panel
+from analysis.results import Context, Results
+from analysis.tables import Table
+from analysis.text import NOTHING, counted, number
+from analysis.views.common import SUMMARY, View
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+
+def analyse(
+    questions: pl.DataFrame,
+    steps: pl.DataFrame,
+    groups: Mapping[str, Sequence[str]],
+    context: Context,
+) -> Results:
+    """`groups` names the sets of datasets over which ranks are averaged."""
+    return _Comparison(questions, steps, context).report(groups)
+
+
+class _Comparison(View):
+    def __init__(self, questions: pl.DataFrame, steps: pl.DataFrame, context: Context) -> None:
+        super().__init__(questions, steps, context)
+        self.rows = {
+            (panel.dataset, name): self.row(panel, name, self.rankings[panel.dataset])
+            for panel in self.panels
+            for name in self.learners
+            if name in panel.loss
+        }
+        sizes = sorted(set(questions["step"]))
+        self.after = f"after {' or '.join(map(str, sizes))} examples"
+
+    def report(self, groups: Mapping[str, Sequence[str]]) -> Results:
+        present = {
+            group: members
+            for group, datasets in groups.items()
+            if (members := [dataset for dataset in datasets if dataset in self.datasets])
+        }
+        averages = {
+            name: [self._average_rank(name, sets) for sets in [*present.values(), self.datasets]]
+            for name in self.learners
+        }
+        ranked = {name: ranks[-1] for name, ranks in averages.items() if ranks[-1]}
+        findings = [self.scope(self.after), *self.leaders_finding()]
+        if best := sorted(ranked, key=ranked.__getitem__)[:3]:
+            places = ", ".join(f"{name} ({ranked[name]:.1f})" for name in best)
+            findings.append(
+                f"Best average rank over {counted(len(self.datasets), 'dataset')}: {places}."
+            )
+        average_ranks = Table(
+            f"Average rank by group of datasets ({self.loss_name})",
+            ["learner", *present, "overall"],
+            [
+                [name, *(NOTHING if rank is None else f"{rank:.2f}" for rank in averages[name])]
+                for name in sorted(averages, key=lambda name: ranked.get(name, float("inf")))
+            ],
+        )
+        results = self.results(
+            "Comparison of learners",
+            self.summarise(self.rows.values(), SUMMARY),
+            {"errors": self._error_table(), "average_ranks": average_ranks},
+            {"ranks": self._rank_table()},
+            {"ranks": self._rank_figure, "errors": self._error_figure},
+            findings,
+        )
+        results.steps = self.steps.drop("query")
+        return results
+
+    def _average_rank(self, learner: str, datasets: Sequence[str]) -> float | None:
+        ranks = [self.rankings[dataset].ranks.get(learner, 0) for dataset in datasets]
+        return statistics.fmean(ranks) if all(ranks) else None
+
+    def _error_table(self) -> Table:
+        def cell(panel: Panel, learner: str) -> str:
+            row, loss = self.rows[panel.dataset, learner], panel.loss[learner]
+            mean, high, seeds = row["mean_loss"], row["mean_loss_high"], int((loss >= 0).sum())
+            margin = "" if high is None else f" ± {number(high - mean)}"
+            return number(mean) + margin + f" [{counted(seeds, 'seed')}]" * (seeds < len(loss))
+
+        return Table(
+            f"Mean {self.loss_name} {self.after}",
+            ["learner", *self.datasets],
+            self.grid(cell),
+            "With 95% intervals over seeds." + self.invalid_note,
+        )
+
+    def _rank_table(self) -> Table:
+        ranks = self.grid(lambda p, name: str(self.rankings[p.dataset].ranks.get(name, NOTHING)))
+        shared = ["(shared seeds)", *(f"{ranking.shared:,}" for ranking in self.rankings.values())]
+        return Table(
+            f"Rank by mean {self.loss_name}",
+            ["learner", *self.datasets],
+            [*ranks, shared],
+            "On the seeds that all ranked learners share." + self.invalid_note,
+        )
+
+    def _rank_figure(self) -> "Figure":
+        from analysis import figures
+
+        def cell(learner: str, dataset: str) -> tuple[str, float | None]:
+            ranks = self.rankings[dataset].ranks
+            if learner not in ranks:
+                return NOTHING, None
+            return str(ranks[learner]), (ranks[learner] - 1) / max(len(ranks) - 1, 1)
+
+        labels = figures.Labels(f"Rank by mean {self.loss_name} {self.after}")
+        return figures.heat_map(labels, self.datasets, self.blocks, cell)
+
+    def _error_figure(self) -> "Figure":
+        from analysis import figures
+
+        panels: dict[str, dict[str, tuple[float, float, float]]] = {d: {} for d in self.datasets}
+        for (dataset, name), row in self.rows.items():
+            if name in self.drawn and (mean := row["mean_loss"]) is not None:
+                panels[dataset][name] = (
+                    mean,
+                    row["mean_loss_low"] or mean,
+                    row["mean_loss_high"] or mean,
+                )
+        title = f"Mean {self.loss_name} {self.after}, with 95% intervals"
+        return figures.bars(figures.Labels(title, "loss"), panels, self.styles)

@@ -1,0 +1,100 @@
+"""Command-line options, made from the fields of the settings."""
+
+import json
+import typing
+from collections.abc import Iterator
+from typing import Any
+
+import click
+
+from regret.llm.spec import LLMOptions
+from regret.options import Options
+from streams.errors import InputError
+
+_REPEATED = ("llm", "contrast", "params")
+_POSITIONAL = {"runs": ("DIR...", -1), "file": ("FILE", 1)}
+_VALUES = {
+    **dict.fromkeys(
+        ["datasets", "learners", "features", "categorical", "models", "prompts"], "A,B"
+    ),
+    "out": "DIR",
+    "data": "FILE",
+    "target": "COLUMN",
+    "llm": "PROVIDER:MODEL",
+    "sizes": "N,N",
+    "base_url": "URL",
+    "cluster": "ADDRESS",
+    "budget": "DOLLARS",
+    "price": "IN,OUT",
+    "contrast": "A,B",
+    "params": "NAME=JSON",
+    "date_format": "FORMAT",
+}
+_FIRST = ("steps", "sizes", "examples", "datasets", "learners", "seeds", "first_seed", "out")
+_DATA = (
+    *("data", "target", "features", "categorical", "shuffle", "anonymous", "encoding"),
+    *("decimal_mark", "date_format"),
+)
+_LLM = ("llm", "budget", "dry_run", "llm_queries", *LLMOptions.model_fields, "retry_invalid")
+
+
+class Command(click.Command):
+    """Lists its many options under headings."""
+
+    def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        records = {
+            p.name: record for p in self.get_params(ctx) if (record := p.get_help_record(ctx))
+        }
+        rest = [name for name in records if name not in (*_FIRST, *_DATA, *_LLM)]
+        sections = {"Options": [*_FIRST, *rest], "Your own data": _DATA, "Language models": _LLM}
+        for heading, names in sections.items():
+            if rows := [records[name] for name in names if name in records]:
+                with formatter.section(heading):
+                    formatter.write_dl(rows, col_max=24)
+
+
+def parameters(kind: type[Options]) -> Iterator[click.Parameter]:
+    """None has a default, so that only what is given overrides a study file."""
+    for name, field in kind.model_fields.items():
+        if name in _POSITIONAL:
+            metavar, count = _POSITIONAL[name]
+            yield click.Argument([name], metavar=metavar, nargs=count, required=count == 1)
+            continue
+        flag, text = (
+            "--" + name.replace("_", "-").replace("params", "param"),
+            field.description or "",
+        )
+        if field.annotation is bool:
+            yield click.Option([flag, name], is_flag=True, default=None, help=text)
+            continue
+        if field.default not in (None, [], {}):
+            default = field.default if isinstance(field.default, list) else [field.default]
+            text += f" Default: {', '.join(map(str, default))}."
+        metavar = _VALUES.get(name) or _metavar(field.annotation)
+        yield click.Option([flag, name], multiple=name in _REPEATED, metavar=metavar, help=text)
+
+
+def _metavar(annotation: Any) -> str:
+    for option in (annotation, *typing.get_args(annotation)):
+        if typing.get_origin(option) is typing.Literal:
+            return "|".join(typing.get_args(option))
+        if option in (int, float):
+            return "N"
+    return "NAME"
+
+
+def given(values: dict[str, Any]) -> dict[str, Any]:
+    settings = {name: value for name, value in values.items() if value not in (None, ())}
+    if "params" in settings:
+        settings["params"] = dict(map(_param, settings["params"]))
+    return settings
+
+
+def _param(text: str) -> tuple[str, Any]:
+    name, equals, value = text.partition("=")
+    if not equals:
+        raise InputError("--param needs NAME=VALUE, such as reasoning_effort=low.")
+    try:
+        return name, json.loads(value)
+    except ValueError:
+        return name, value

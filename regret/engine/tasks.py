@@ -1,0 +1,105 @@
+"""What a worker is sent, and what it does with it."""
+
+import pickle
+import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from threadpoolctl import ThreadpoolController
+
+from regret.engine.work import numeric_versions
+from regret.learners.base import Learner, as_numbers, fast_answers
+from regret.questions import Case
+from streams.stream import Floats
+
+TOLERANCE = 1e-6
+"""How far a fast prediction may be from a refit's, relative to it or to the targets' spread."""
+
+
+@dataclass
+class Outcome:
+    answers: list[Floats] = field(default_factory=list)
+    done: list[NDArray[np.bool_]] = field(default_factory=list)
+    error: str = ""
+    fast_path_fault: str = ""
+    seconds: float = 0.0
+
+
+@dataclass(frozen=True)
+class Task:
+    learner: bytes
+    """Pickled, so that each task has a fresh copy and a failure to load it is the task's own."""
+    fast: bool
+    cases: list[Case]
+    check: bool = False
+    """Refit every question, and compare the fast path's answers."""
+    versions: tuple[str, ...] = field(default_factory=numeric_versions)
+
+    def run(self) -> Outcome:
+        if self.versions != numeric_versions():
+            raise RuntimeError(f"the worker has {numeric_versions()}, not {self.versions}")
+        learner, outcome = pickle.loads(self.learner), Outcome()
+        with _quiet_and_single_threaded():
+            began = time.perf_counter()
+            for case in self.cases:
+                self._answer(learner, case, outcome)
+            outcome.seconds = time.perf_counter() - began
+        return outcome
+
+    def _answer(self, learner: Learner, case: Case, outcome: Outcome) -> None:
+        answers = case.questions.blank()
+        try:
+            if self.fast and (path := learner.fast_path()):
+                answers = fast_answers(path, case)
+        except Exception as error:
+            outcome.fast_path_fault = describe(error)
+            return
+        quick, done = answers.copy(), np.ones(len(answers), dtype=bool)
+        refit = np.flatnonzero(np.isnan(answers).any(axis=1) | self.check)
+        plain = learner.answer(Case(case.stream, case.questions[refit]))
+        for question, answer in zip(refit, plain, strict=True):
+            try:
+                if isinstance(answer, Exception):
+                    raise answer
+                answers[question] = as_numbers(answer, case.questions.count)
+            except Exception as error:
+                done[question] = False
+                outcome.error = outcome.error or describe(error, case, question)
+        if self.check and (gap := disagreement(quick, answers, case.stream.y)) > TOLERANCE:
+            outcome.fast_path_fault = f"it differed from a refit by {gap:.1g}"
+        outcome.answers.append(answers)
+        outcome.done.append(done)
+
+
+def disagreement(fast: Floats, plain: Floats, targets: Floats) -> float:
+    """The largest relative gap between predictions that both have made."""
+    scale = np.maximum(np.maximum(abs(plain), targets.std()), np.finfo(float).tiny)
+    return float(np.nan_to_num(abs(fast - plain) / scale).max(initial=0))
+
+
+def describe(error: BaseException, case: Case | None = None, question: int = 0) -> str:
+    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
+    if case is None:
+        return text
+    stream = case.stream
+    return f"{text} ({stream.dataset}, seed {stream.seed}, step {case.questions.step[question]})"
+
+
+@contextmanager
+def _quiet_and_single_threaded() -> Iterator[None]:
+    """One thread keeps the last bits the same everywhere, and cores free for the other workers."""
+    with warnings.catch_warnings(action="ignore"), _thread_pools().limit(limits=1):
+        yield
+
+
+@cache
+def _thread_pools() -> Any:
+    import sklearn  # noqa: F401  The controller sees only libraries that are already loaded.
+
+    return ThreadpoolController()

@@ -1,0 +1,75 @@
+"""The suite that every learner must pass, ours and users'."""
+
+import tempfile
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import numpy as np
+
+from regret.blocking import block_on
+from regret.engine.awaited import await_all
+from regret.engine.tasks import Task
+from regret.engine.work import Work
+from regret.learners.own import AnyLearner, AsyncFunction, resolve
+from regret.progress import Progress
+from regret.questions import Case, Questions
+from regret.store import Store
+from streams.stream import Floats, Stream
+from streams.synthetic import Synthetic
+
+_STEPS = 8
+
+
+def check_learner(learner: Any) -> None:
+    """Raise AssertionError, saying why, unless `learner` is fit for a study.
+
+    It must give finite predictions from one example on, on a constant target and on duplicate rows;
+    repeat them exactly, wherever a run starts; and owe nothing to later examples or to the target
+    of its query. `learner` is anything that a study's `learners` takes.
+
+    >>> check_learner(lambda history, query: history.y[-3:].mean())
+    """
+    subject = resolve(learner)
+    stream = Synthetic("friedman1").online(seed=1, rows=_STEPS + 1)
+    everything, half = Questions.online(_STEPS), _STEPS // 2
+
+    def predictions(stream: Stream, questions: Questions, on: str) -> Floats:
+        answers, error = _answers(subject, Case(stream, questions))
+        _require(not error, subject, f"fails on {on}: {error}")
+        _require(np.isfinite(answers).all(), subject, f"gives no finite prediction on {on}")
+        return answers
+
+    first = predictions(stream, everything, "a stream that starts with one example")
+    again = predictions(stream, everything, "a second run")
+    _require((first == again).all(), subject, "does not repeat its predictions: seed it")
+    if not getattr(subject, "in_order", False):
+        resumed = predictions(stream, everything[half:], "a resumed run")
+        _require((first[half:] == resumed).all(), subject, "keeps state between steps")
+
+    X, y = stream.X.copy(), stream.y.copy()
+    X[half + 1 :] += 7
+    y[half:] -= 100
+    changed = predictions(replace(stream, X=X, y=y), everything[:half], "changed later examples")
+    _require((first[:half] == changed).all(), subject, "looks ahead")
+
+    predictions(replace(stream, y=np.full_like(y, 2.5)), everything, "a constant target")
+    twice = np.arange(len(y)) // 2
+    predictions(replace(stream, X=stream.X[twice], y=stream.y[twice]), everything, "duplicate rows")
+
+
+def _require(condition: object, learner: AnyLearner, problem: str) -> None:
+    if not condition:
+        raise AssertionError(f"{learner.name} {problem}")
+
+
+def _answers(learner: AnyLearner, case: Case) -> tuple[Floats, str]:
+    if not isinstance(learner, AsyncFunction):
+        fast = learner.fast_path() is not None
+        outcome = Task(cloudpickle.dumps(learner), fast, [case]).run()
+        return outcome.answers[0], outcome.error
+    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
+        work = Work(learner, [case], store)
+        block_on(await_all(work, 1, Progress(quiet=True)))
+        return work.answers[0], work.error

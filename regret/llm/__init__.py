@@ -1,0 +1,1 @@
+"""Language models as learners: prompts, providers, limits, money and the reading of replies."""

@@ -1,0 +1,133 @@
+"""Gets one reply from one model: within its limits and the budget, through passing faults."""
+
+import asyncio
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Protocol
+
+import tenacity
+
+from regret.llm.dialect import Dialect
+from regret.llm.faults import Fatal, Passing, Rejected, Unreachable
+from regret.llm.limits import Gate, Pace
+from regret.llm.money import Budget, Price
+from regret.llm.reply import Reply
+from regret.llm.spec import LLM
+from regret.store import Store
+
+BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
+_TRIES_AT_A_SILENT_ADDRESS = 3
+_TEMPLATE_TOKENS = 64
+
+
+class Backend(Protocol):
+    async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply: ...
+
+    async def close(self) -> None: ...
+
+
+@dataclass
+class Shared:
+    """What a run's models have in common."""
+
+    budget: Budget
+    gates: dict[tuple[str, int], Gate] = field(default_factory=dict)
+    paces: dict[tuple[str, str, int | None, int | None], Pace] = field(default_factory=dict)
+    claimed: set[bytes] = field(default_factory=set)
+    """Requests made in this run, so that two learners never pay for the same one."""
+
+
+class Client:
+    def __init__(self, llm: LLM, identity: str, explained: bool, store: Store, shared: Shared):
+        self.llm, self.price = llm, Price(llm)
+        self.concurrency = 1 if llm.provider.wire == "local" else llm.concurrency
+        self.backend: Backend | None = None
+        self.stopped = ""
+        """Why no more requests are sent."""
+        self.answered = 0
+        self._store, self._budget, self._document = store, shared.budget, f"dialect/{identity}"
+        known = store.document(self._document)
+        self.dialect = Dialect.loads(known) if known else Dialect.first_guess(llm, explained)
+        self._gate = shared.gates.setdefault((llm.url, self.concurrency), Gate(self.concurrency))
+        limits = (llm.url, llm.model, llm.rpm, llm.tpm)
+        self._pace = shared.paces.setdefault(limits, Pace(llm.rpm, llm.tpm))
+        self.tokens_a_byte, self.output_tokens = 0.5, 8.0
+        """Running estimates, which start from what tables of numbers usually take."""
+
+    def observe(self, size: int, reply: Reply) -> None:
+        if reply.input_tokens and reply.output_tokens is not None:
+            ratio = reply.input_tokens / size
+            # Quick to rise and slow to fall, since it guards a limit.
+            self.tokens_a_byte = max(ratio, 0.8 * self.tokens_a_byte + 0.2 * ratio)
+            self.output_tokens += (reply.output_tokens - self.output_tokens) / 5
+
+    def most_for(self, size: int, cap: int) -> float:
+        """The most that a request could cost: no token is shorter than a byte."""
+        tokens = size + _TEMPLATE_TOKENS
+        return self.price.of(tokens, cap, written=tokens * self.dialect.marks_cache) or 0.0
+
+    async def ask(self, request: bytes, blocks: list[str], size: int) -> Reply:
+        """Send a step, and store its reply. Raises the fault that retrying did not cure."""
+        retrying = tenacity.AsyncRetrying(
+            retry=tenacity.retry_if_exception_type(Passing),
+            wait=BACK_OFF,  # The gate adds any wait that the server asked for.
+            stop=self._gives_up,
+            reraise=True,
+        )
+        while (reply := await retrying(self._try, request, blocks, size)) is None:
+            pass
+        self.answered += 1
+        self.observe(size, reply)
+        return reply
+
+    def _gives_up(self, state: tenacity.RetryCallState) -> bool:
+        assert state.outcome is not None
+        silent = isinstance(state.outcome.exception(), Unreachable) and not self.answered
+        tries = self.llm.retries + 1
+        return state.attempt_number >= (min(tries, _TRIES_AT_A_SILENT_ADDRESS) if silent else tries)
+
+    async def _try(self, request: bytes, blocks: list[str], size: int) -> Reply | None:
+        """None means that the dialect has changed, and the step must be sent again."""
+        assert self.backend is not None
+        dialect, budget = self.dialect, self._budget
+        tokens = math.ceil(size * self.tokens_a_byte)
+        most = self.most_for(size, dialect.cap)
+        async with self._gate.enter(), budget.hold(most):
+            if not self.stopped:
+                await self._pace.wait(tokens + math.ceil(self.output_tokens))
+            if self.stopped:
+                raise Fatal(self.stopped)
+            try:
+                reply = await self.backend.complete(blocks, dialect, int.from_bytes(request[:7]))
+            except Rejected as fault:
+                if not self._adapt(dialect, dialect.after_rejection(self.llm, fault.details)):
+                    raise
+                return None
+            except (Passing, asyncio.CancelledError) as fault:
+                if most and getattr(fault, "maybe_billed", True):
+                    guess = self.price.of(tokens, math.ceil(self.output_tokens)) or 0.0
+                    budget.pay(min(guess, most), None, {"lost": type(fault).__name__})
+                raise
+            reply = self._priced(reply)
+            again = reply.cut_while_thinking and self._adapt(
+                dialect, dialect.with_room_to_think(self.llm)
+            )
+            charge = most if reply.cost is None else reply.cost
+            budget.pay(charge, None if again else request, asdict(reply))
+            return None if again else reply
+
+    def _priced(self, reply: Reply) -> Reply:
+        """Only OpenRouter reports what it charged."""
+        if reply.cost is not None and self.llm.provider_name == "openrouter":
+            return reply
+        cost = None
+        if reply.input_tokens is not None:
+            counts = (reply.output_tokens or 0, reply.cached_tokens, reply.cache_write_tokens)
+            cost = self.price.of(reply.input_tokens, *counts)
+        return replace(reply, cost=cost)
+
+    def _adapt(self, used: Dialect, better: Dialect | None) -> bool:
+        if better and used == self.dialect:
+            self.dialect = better
+            self._store.put_documents({self._document: better.dumps()})
+        return better is not None

@@ -1,0 +1,103 @@
+"""How a language model is described, in a study file or on the command line."""
+
+from typing import Annotated, Any, Literal
+from urllib.parse import urlsplit
+
+from pydantic import Field, field_validator
+
+from regret.llm.providers import PROVIDERS, Provider
+from regret.options import CommaSeparated, Options
+from streams.errors import unknown
+
+PromptStyle = Literal["plain", "named", "explain"]
+_OURS_TO_SET = {"model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"}
+
+
+class LLMOptions(Options):
+    """Given to a study, these hold for each of its models that does not set its own."""
+
+    base_url: str | None = Field(None, description="The server's address, ending in /v1.")
+    api_key_env: str | None = Field(
+        None, pattern=r"^[A-Z_][A-Z0-9_]*$", description="The name of the variable with the key."
+    )
+    completions: bool = Field(False, description="Use the completions route, not chat.")
+    prompts: Annotated[list[PromptStyle], CommaSeparated] = Field(
+        ["plain"],
+        min_length=1,
+        description="Any of plain, named (tells the dataset's name) and explain (no instruction).",
+    )
+    concurrency: int = Field(8, ge=1, le=1000, description="Requests in flight for each endpoint.")
+    rpm: int | None = Field(None, ge=1, description="Most requests a minute, for each model.")
+    tpm: int | None = Field(None, ge=1, description="Most tokens a minute, for each model.")
+    timeout: float = Field(300, gt=0, description="Seconds to wait for a request once it is sent.")
+    retries: int = Field(12, ge=0, description="Further tries after a passing fault.")
+    temperature: float | None = Field(None, ge=0, description="Default 0, where the model allows.")
+    samples: int = Field(1, ge=1, le=100, description="Predict the median of this many replies.")
+    max_tokens: int | None = Field(
+        None, ge=1, description="Output limit. By default it rises if the model thinks."
+    )
+    params: dict[str, Any] = Field(
+        {}, description="A further request field, as NAME=JSON. Repeatable."
+    )
+    price: Annotated[list[Annotated[float, Field(ge=0)]], CommaSeparated] | None = Field(
+        None,
+        min_length=2,
+        max_length=3,
+        description="Dollars per million tokens: INPUT,OUTPUT or INPUT,OUTPUT,CACHED.",
+    )
+
+    @field_validator("base_url")
+    @classmethod
+    def _plain_address(cls, url: str | None) -> str | None:
+        if url is None:
+            return None
+        parts = urlsplit(url)
+        if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
+            raise ValueError("must look like http://127.0.0.1:8000/v1")
+        if parts.username or parts.password or parts.query:
+            raise ValueError("is recorded, so it cannot hold a key or a query: use --api-key-env")
+        return url.rstrip("/")
+
+    @field_validator("params")
+    @classmethod
+    def _not_ours(cls, params: dict[str, Any]) -> dict[str, Any]:
+        if taken := sorted(_OURS_TO_SET & set(params)):
+            raise ValueError(f"cannot set {taken[0]!r}; see --max-tokens and --samples")
+        return params
+
+
+class LLM(LLMOptions):
+    """One model, with its own endpoint, limits and parameters.
+
+    >>> LLM(model="ollama:llama3.2:1b", rpm=60).model_name
+    'llama3.2:1b'
+    """
+
+    model: str = Field(description="PROVIDER:MODEL")
+    name: str | None = Field(None, description="Its name in the results; by default `model`.")
+
+    @field_validator("model")
+    @classmethod
+    def _known_provider(cls, model: str) -> str:
+        provider, _, name = model.partition(":")
+        if not name:
+            raise ValueError(f"{model!r} must be PROVIDER:MODEL, such as openai:gpt-6-luna")
+        if provider not in PROVIDERS:
+            raise unknown("provider", provider, PROVIDERS)
+        return model
+
+    @property
+    def provider_name(self) -> str:
+        return self.model.partition(":")[0]
+
+    @property
+    def model_name(self) -> str:
+        return self.model.partition(":")[2]
+
+    @property
+    def provider(self) -> Provider:
+        return PROVIDERS[self.provider_name]
+
+    @property
+    def url(self) -> str:
+        return self.base_url or self.provider.base_url or ""

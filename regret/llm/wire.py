@@ -1,0 +1,157 @@
+"""The three wire formats: OpenAI's (chat and completions), Anthropic's and Ollama's."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from regret.llm.reply import Reply
+from regret.llm.spec import LLM
+
+Json = dict[str, Any]
+# OpenAI writes the latest four breakpoints of a request, and matches on 50 or more.
+_OPENAI_BREAKPOINTS = 50
+
+
+@dataclass(frozen=True)
+class Request:
+    path: str
+    fields: Json
+    prompt: Json
+    """The fields that hold the prompt."""
+
+
+@dataclass(frozen=True)
+class Wire:
+    request: Callable[[LLM, Json, list[str], bool], Request]
+    """From the model, its fields, the prompt's blocks, and whether to mark them for caching."""
+    reply: Callable[[Json], Reply]
+    headers: Callable[[str], dict[str, str]]
+
+
+def _bearer(key: str) -> dict[str, str]:
+    return {"Authorization": f"Bearer {key}"} if key else {}
+
+
+def _message(blocks: list[str], marker: Json | None = None, marked: int = 0) -> Json:
+    """One user message, with `marker` on the last `marked` of the stable blocks."""
+    content: Any = "".join(blocks)
+    if marker and len(blocks) > 1:
+        content = [{"type": "text", "text": block} for block in blocks]
+        for part in content[-marked - 1 : -1]:
+            part |= marker
+    return {"messages": [{"role": "user", "content": content}]}
+
+
+def _text(content: Any) -> tuple[str, bool]:
+    """The text of content that may come in typed parts, and whether any part is thinking."""
+    if not isinstance(content, list):
+        return str("" if content is None else content), False
+    text = "".join(part["text"] for part in content if part["type"] == "text")
+    return text, any("thinking" in part["type"] for part in content)
+
+
+def _count(usage: Json | None, name: str) -> int | None:
+    value = (usage or {}).get(name)
+    return None if value is None else max(int(value), 0)
+
+
+def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+    if llm.completions:
+        return Request("/completions", fields, {"prompt": "".join(blocks)})
+    if not mark:
+        return Request("/chat/completions", fields, _message(blocks))
+    # Without explicit mode, every request would pay to cache a query that never comes again.
+    explicit = {"mode": "explicit"}
+    message = _message(blocks, {"prompt_cache_breakpoint": explicit}, _OPENAI_BREAKPOINTS)
+    return Request("/chat/completions", {"prompt_cache_options": explicit} | fields, message)
+
+
+def _openai_reply(body: Json) -> Reply:
+    choice, usage = body["choices"][0], body.get("usage") or {}
+    message = choice["message"] if "message" in choice else {"content": choice["text"]}
+    text, thought = _text(message.get("content"))
+    prompt, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
+    # Gemini counts thinking only in the total, but bills it as output.
+    unlisted = 0
+    if prompt is not None and (total := _count(usage, "total_tokens")):
+        unlisted = max(total - prompt - (output or 0), 0)
+        output = (output or 0) + unlisted
+    reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens") or unlisted
+    cache = usage.get("prompt_tokens_details")
+    return Reply(
+        text or str(message.get("refusal") or ""),
+        "refusal" if message.get("refusal") else str(choice.get("finish_reason") or ""),
+        str(body.get("model") or ""),
+        prompt,
+        _count(cache, "cached_tokens") or 0,
+        _count(cache, "cache_write_tokens") or 0,
+        output,
+        bool(thought or reasoning or message.get("reasoning") or message.get("reasoning_content")),
+        cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+    )
+
+
+def _anthropic_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+    marker = {"cache_control": {"type": "ephemeral"}} if mark else None
+    return Request("/messages", fields, _message(blocks, marker, 1))
+
+
+def _anthropic_reply(body: Json) -> Reply:
+    (text, thought), usage = _text(body["content"]), body.get("usage")
+    read = _count(usage, "cache_read_input_tokens") or 0
+    written = _count(usage, "cache_creation_input_tokens") or 0
+    fresh = _count(usage, "input_tokens")
+    return Reply(
+        text,
+        str(body.get("stop_reason") or ""),
+        str(body.get("model") or ""),
+        None if fresh is None else fresh + read + written,
+        read,
+        written,
+        _count(usage, "output_tokens"),
+        thought,
+    )
+
+
+def _anthropic_headers(key: str) -> dict[str, str]:
+    # The later version, 2026-10-21, refuses a temperature even for models that take one.
+    return {"x-api-key": key, "anthropic-version": "2023-06-01"}
+
+
+def _ollama_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+    """Only the native routes can switch truncation off."""
+    outer = {k: v for k, v in fields.items() if k in ("truncate", "shift", "think", "keep_alive")}
+    options = {"repeat_penalty": 1} | {k: v for k, v in fields.items() if k not in outer}
+    outer |= {"stream": False, "options": options}
+    if llm.completions:
+        return Request("/api/generate", outer | {"raw": True}, {"prompt": "".join(blocks)})
+    return Request("/api/chat", outer, _message(blocks))
+
+
+def _ollama_reply(body: Json) -> Reply:
+    message = body["message"] if "message" in body else body | {"content": body["response"]}
+    return Reply(
+        _text(message.get("content"))[0],
+        str(body.get("done_reason") or ""),
+        str(body.get("model") or ""),
+        _count(body, "prompt_eval_count"),
+        output_tokens=_count(body, "eval_count"),
+        thought=bool(message.get("thinking")),
+    )
+
+
+WIRES = {
+    "openai": Wire(_openai_request, _openai_reply, _bearer),
+    "anthropic": Wire(_anthropic_request, _anthropic_reply, _anthropic_headers),
+    "ollama": Wire(_ollama_request, _ollama_reply, _bearer),
+}
+
+
+def error_within(body: Any) -> Any:
+    """The error that a response with status 200 may nevertheless hold, or None."""
+    if not isinstance(body, dict) or body.get("error"):
+        return body or "an empty response"
+    for choice in body.get("choices") or []:
+        if choice.get("error") or choice.get("finish_reason") == "error":
+            return {"error": choice.get("error") or "the provider failed in mid-reply"}
+    return None

@@ -1,0 +1,72 @@
+"""Notes and progress on standard error: bars on a terminal, and otherwise plain lines."""
+
+import time
+from datetime import timedelta
+from typing import Self
+
+import rich.progress
+from rich.console import Console
+
+from analysis.text import printable
+
+_SECONDS_BETWEEN_LINES = 10
+
+
+class Progress:
+    def __init__(self, quiet: bool = False) -> None:
+        self._console = Console(
+            stderr=True,
+            quiet=quiet,
+            markup=False,
+            highlight=False,
+            emoji=False,
+            force_jupyter=False,
+        )
+        self._live = self._console.is_terminal and not quiet
+        self._bars = rich.progress.Progress(
+            rich.progress.TextColumn("{task.description}", markup=False),
+            rich.progress.BarColumn(),
+            rich.progress.TextColumn("{task.fields[status]}", markup=False),
+            console=self._console,
+            transient=True,
+            refresh_per_second=4,
+        )
+        self._ids: dict[str, rich.progress.TaskID] = {}
+        self._last_line: dict[str, float] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._ids:
+            self._bars.stop()
+
+    def note(self, text: str) -> None:
+        self._console.print(printable(text), soft_wrap=True)
+
+    def update(self, name: str, done: int, total: int, seconds_left: float) -> None:
+        status = f"{done:,} of {total:,} steps, {timedelta(seconds=round(seconds_left))} left"
+        now = time.monotonic()
+        if self._live:
+            if name not in self._ids:
+                self._bars.start()
+                self._ids[name] = self._bars.add_task(printable(name), status=status)
+            self._bars.update(self._ids[name], completed=done, total=total, status=status)
+        elif done == total or now - self._last_line.get(name, -1e9) >= _SECONDS_BETWEEN_LINES:
+            self._last_line[name] = now
+            self.note(f"{name}: {status}")
+
+
+class Counter:
+    """Progress through steps that all take about as long."""
+
+    def __init__(self, progress: Progress, name: str, total: int) -> None:
+        self._progress, self._name, self._total = progress, name, total
+        self._done, self._began = 0, time.monotonic()
+
+    def advance(self) -> None:
+        self._done += 1
+        pace = (time.monotonic() - self._began) / self._done
+        self._progress.update(
+            self._name, self._done, self._total, pace * (self._total - self._done)
+        )

@@ -1,0 +1,6 @@
+"""`python -m regret.simulate`."""
+
+from regret.cli import main
+
+if __name__ == "__main__":
+    main("simulate")
