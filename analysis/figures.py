@@ -92,7 +92,7 @@ def _short(name: str, width: int = 40) -> str:
 
 def _canvas(
     labels: Labels, width: float, height: float, legend: Styles, **margins: float
-) -> tuple[Figure, dict[str, float]]:
+) -> tuple[Figure, dict[str, Any]]:
     """A figure with its title and legend, and the box left for axes of the given total size.
 
     Margins are reckoned in inches here because a layout engine would triple the drawing time.
@@ -173,7 +173,7 @@ def curves(
 
 
 def _linear_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
-    beyond = list(_outliers({name: float(abs(c.y).max()) for name, c in lines.items()}, 12))
+    beyond = list(_outliers({name: float(abs(c.y).max()) for name, c in lines.items()}, 8))
     values = np.concatenate([c.y for name, c in lines.items() if name not in beyond])
     low, high = min(values.min(), 0), max(values.max(), 0)
     room = 0.08 * (high - low) or 1
@@ -251,7 +251,7 @@ def heat_map(
             ax.text(x + 0.5, y + 0.5, text, ha="center", va="center", color=ink, fontsize=8)
     for edge in np.cumsum([len(block) for block in blocks if block])[:-1]:
         ax.axhline(edge, color="white", linewidth=5)
-    slanted = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
+    slanted: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"}
     ax.set_xticks(np.arange(len(columns)) + 0.5, [_short(name) for name in columns], **slanted)
     ax.set_yticks(np.arange(len(rows)) + 0.5, [_short(name) for name in rows])
     ax.invert_yaxis()

@@ -110,7 +110,7 @@ class _Window:
         seeds, steps = excess.shape
         self.log_t = np.log(np.arange(skipped + 1.0, skipped + steps + 1))
         self.quantile = t_quantile(steps - 2)
-        seed, step = np.indices(excess.shape)
+        seed, step = np.mgrid[:seeds, :steps]
         # Dependence could lie in stretches of a stream, or in rows that shuffles share.
         self._clusterings = [seed * steps + step // math.isqrt(steps)]
         self._clusterings += [] if rows is None else [rows[:, skipped:]]

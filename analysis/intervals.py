@@ -54,13 +54,13 @@ def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
     if scale == 0:
         return Estimate(mean, mean, mean, float(mean == 0))
     residuals /= scale
-    degrees: float = np.count_nonzero(np.bincount(clusters)) - 1
+    degrees = float(np.count_nonzero(np.bincount(clusters)) - 1)
     variance = between = clustered_variance(residuals, clusters) * (degrees + 1) / degrees
     if rows is not None:
         # Two-way clustering (Cameron, Gelbach and Miller, 2011), with Satterthwaite's degrees.
         by_row = clustered_variance(residuals, rows[present])
         variance = max(between, by_row, between + by_row - float(residuals @ residuals))
-        row_degrees = max(np.count_nonzero(np.bincount(rows[present])) - 1, 1)
+        row_degrees = max(len(np.unique(rows[present])) - 1, 1)
         if variance > between:
             degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)
     error = scale * math.sqrt(variance) / count

@@ -85,7 +85,7 @@ class Panel:
         return {"mean_loss": mean, "mean_loss_low": low, "mean_loss_high": high}
 
     def shared(self, learners: Iterable[str], at: Any = np.s_[:]) -> tuple[list[str], Mask]:
-        """The predictions that learners have in common. One that would leave none is passed over."""
+        """The predictions that learners have in common, without any who would leave none."""
         made = {name: ~np.isnan(self.loss[name][:, at]) for name in learners}
         common, kept = np.ones(self._shape, dtype=bool)[:, at], set()
         for name in sorted(made, key=lambda name: -np.count_nonzero(made[name])):

@@ -90,7 +90,7 @@ class Case:
         """For each question, a hash of all that its answer can depend on."""
         stream, questions = self.stream, self.questions
         table = np.column_stack([stream.y, stream.X]).astype("<f8")
-        examples = memoryview(table[np.arange(table.shape[1]) <= stream.known[:, None]])
+        examples = table[np.arange(table.shape[1]) <= stream.known[:, None]].data
         ends = np.cumsum(stream.known + 1)[questions.stop - 1].tolist()
         widths = stream.known[questions.stop - 1].tolist()
         names = {width: repr(stream.columns[:width]).encode() for width in set(widths)}

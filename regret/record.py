@@ -88,7 +88,7 @@ class Record:
             )
             for i, (dataset, seed, columns) in enumerate(facts["streams"])
         ]
-        return cls(**facts, **{name: pl.read_parquet(document(name)) for name in _FRAMES})
+        return cls(**facts | {name: pl.read_parquet(document(name)) for name in _FRAMES})
 
 
 def to_parquet(frame: pl.DataFrame) -> bytes:
@@ -97,7 +97,7 @@ def to_parquet(frame: pl.DataFrame) -> bytes:
 
 
 def question_frame(cases: Sequence[Case]) -> pl.DataFrame:
-    """A row for each answer, in order, with its `target`, table `row`, and the running `average`."""
+    """A row for each answer, in order, with its `target`, table `row` and running `average`."""
     parts = []
     for case in cases:
         stream, questions = case.stream, case.questions

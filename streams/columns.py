@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import polars as pl
 
@@ -17,7 +17,7 @@ _UNITS = r"[$€£¥₹%]"
 _NUMBER: dict[DecimalMark, str] = {
     mark: rf"^[+-]?(([1-9]\d{{0,2}}(([{other}]\d{{2}})*[{other} '’]\d{{3}})+|\d+)([{mark}]\d*)?"
     rf"|[{mark}]\d+)([eE][+-]?\d+)?$"
-    for mark, other in zip((".", ","), ",.", strict=True)
+    for mark, other in zip(get_args(DecimalMark), ",.", strict=True)
 }
 _DATE_LIKE = (
     r"^(\d{4}-\d\d$|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b"

@@ -292,6 +292,7 @@ class View:
     def scope(self, what: str) -> str:
         seeds = max(panel.questions["seed"].n_unique() for panel in self.panels)
         return (
-            f"{counted(len(self.learners), 'learner')} on {counted(len(self.datasets), 'dataset')}, "
+            f"{counted(len(self.learners), 'learner')} on "
+            f"{counted(len(self.datasets), 'dataset')}, "
             f"{what}, {counted(seeds, 'seed')}, {self.loss_name}."
         )

@@ -122,7 +122,9 @@ class _Online(View):
         summary = self.summarise((cell.row for cell in self.cells.values()), _SCHEMA)
         drawings: dict[str, Callable[[], Figure]] = {"loss": self._loss_figure}
         headline, tables = {"loss": self._loss_table()}, {}
-        fits = {f"fits_{name}": partial(self._fits_figure, name) for name in self.learners}
+        fits: dict[str, Callable[[], Figure]] = {
+            f"fits_{name}": partial(self._fits_figure, name) for name in self.learners
+        }
         if self.names:
             tables = {"regret": self._regret_table(), "fits": self._fits_table()} | headline
             headline = {"growth": self._growth_table(), "final_regret": self._final_table()}

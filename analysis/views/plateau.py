@@ -74,7 +74,10 @@ class _Plateau(View):
             self.scope(f"up to {largest} examples"),
             f"Of {counted(len(self.answers), 'curve')}, {answers['plateau']} come within "
             f"{self.tolerance * 100:g}% of their final error by half the largest size, and "
-            f"{answers['still improving']} are still improving; for the rest, it is too early to tell.",
+            f"{answers['still improving']} are still improving"
+            + "; the rest cannot be told"
+            * (answers.total() > answers["plateau"] + answers["still improving"])
+            + ".",
             *self.leaders_finding(),
         ]
         return self.results(
@@ -99,9 +102,9 @@ class _Plateau(View):
             f"The number of examples from which more stop helping ({self.loss_name})",
             ["learner", *self.datasets],
             self.grid(cell),
-            f"From that size on, mean loss is within {self.tolerance * 100:g}% of the largest size's. "
-            "The range is what paired 95% intervals leave open, and must end by half the largest "
-            "size." + self.invalid_note,
+            f"From that size on, mean loss is at most {self.tolerance * 100:g}% above the "
+            "largest size's. The range is what paired 95% intervals leave open, and must end "
+            "by half the largest size." + self.invalid_note,
         )
 
     def _error_table(self) -> Table:
@@ -130,10 +133,10 @@ class _Plateau(View):
             return NOTHING if wins is None else f"{wins:.0%}"
 
         return Table(
-            f"Share of cases in which the row's learner has less {self.loss_name} than the column's",
+            f"Share of cases in which the row has less {self.loss_name} than the column",
             ["learner", *self.drawn],
             [[first, *(share(first, second) for second in self.drawn)] for first in self.drawn],
-            "Over all the datasets, sizes, seeds and queries that the two share. A tie counts half.",
+            "Over all datasets, sizes, seeds and queries that the two share. A tie counts half.",
         )
 
     def _figure(self, shared: bool) -> "Figure":

@@ -76,7 +76,7 @@ class _Backlog:
         cases, samples = self.work.cases, []
         for turn, size in enumerate(_CHECKED_SIZES):
             case = cases[turn * (len(cases) - 1) // (len(_CHECKED_SIZES) - 1)]
-            samples.append(case.part(abs(case.questions.stop - size).argmin(keepdims=True)))
+            samples.append(case.part(abs(case.questions.stop - size).argsort(kind="stable")[:1]))
         return Task(self.learner, True, samples, check=True)
 
 

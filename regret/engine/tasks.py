@@ -63,7 +63,7 @@ class Task:
         quick, done = answers.copy(), np.ones(len(answers), dtype=bool)
         refit = np.flatnonzero(np.isnan(answers).any(axis=1) | self.check)
         plain = learner.answer(Case(case.stream, case.questions[refit]))
-        for question, answer in zip(refit, plain, strict=True):
+        for question, answer in zip(refit.tolist(), plain, strict=True):
             try:
                 if isinstance(answer, Exception):
                     raise answer

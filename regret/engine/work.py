@@ -67,7 +67,7 @@ class Work:
 
     @property
     def missing(self) -> int:
-        return sum(len(done) - np.count_nonzero(done) for done in self.done)
+        return sum(len(done) - int(np.count_nonzero(done)) for done in self.done)
 
     def pending(self) -> list[Piece]:
         replay = getattr(self.learner, "in_order", False)

@@ -94,7 +94,8 @@ def _function(function: types.FunctionType) -> list[Any]:
     for cell in function.__closure__ or ():
         with contextlib.suppress(ValueError):  # The variable is not yet assigned.
             closure.append(cell.cell_contents)
-    parts = [function.__qualname__, closure, function.__defaults__, function.__kwdefaults__]
+    parts: list[Any] = [function.__qualname__, closure]
+    parts += [function.__defaults__, function.__kwdefaults__]
     if library := _library(function.__globals__.get("__name__", "")):
         return [*parts, library]
     parts += [function.__code__, vars(function)]

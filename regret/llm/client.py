@@ -74,8 +74,9 @@ class Client:
             stop=self._gives_up,
             reraise=True,
         )
-        while (reply := await retrying(self._try, request, blocks, size)) is None:
-            pass
+        reply: Reply | None = None
+        while reply is None:
+            reply = await retrying(self._try, request, blocks, size)
         self.answered += 1
         self.observe(size, reply)
         return reply

@@ -16,31 +16,43 @@ _OURS_TO_SET = {"model", "messages", "prompt", "stream", "n", "max_tokens", "max
 class LLMOptions(Options):
     """Given to a study, these hold for each of its models that does not set its own."""
 
-    base_url: str | None = Field(None, description="The server's address, ending in /v1.")
+    base_url: str | None = Field(default=None, description="The server's address, ending in /v1.")
     api_key_env: str | None = Field(
-        None, pattern=r"^[A-Z_][A-Z0-9_]*$", description="The name of the variable with the key."
+        default=None,
+        pattern=r"^[A-Z_][A-Z0-9_]*$",
+        description="The name of the variable with the key.",
     )
-    completions: bool = Field(False, description="Use the completions route, not chat.")
+    completions: bool = Field(default=False, description="Use the completions route, not chat.")
     prompts: Annotated[list[PromptStyle], CommaSeparated] = Field(
-        ["plain"],
+        default=["plain"],
         min_length=1,
         description="Any of plain, named (tells the dataset's name) and explain (no instruction).",
     )
-    concurrency: int = Field(8, ge=1, le=1000, description="Requests in flight for each endpoint.")
-    rpm: int | None = Field(None, ge=1, description="Most requests a minute, for each model.")
-    tpm: int | None = Field(None, ge=1, description="Most tokens a minute, for each model.")
-    timeout: float = Field(300, gt=0, description="Seconds to wait for a request once it is sent.")
-    retries: int = Field(12, ge=0, description="Further tries after a passing fault.")
-    temperature: float | None = Field(None, ge=0, description="Default 0, where the model allows.")
-    samples: int = Field(1, ge=1, le=100, description="Predict the median of this many replies.")
+    concurrency: int = Field(
+        default=8, ge=1, le=1000, description="Requests in flight for each endpoint."
+    )
+    rpm: int | None = Field(
+        default=None, ge=1, description="Most requests a minute, for each model."
+    )
+    tpm: int | None = Field(default=None, ge=1, description="Most tokens a minute, for each model.")
+    timeout: float = Field(
+        default=300, gt=0, description="Seconds to wait for a request once it is sent."
+    )
+    retries: int = Field(default=12, ge=0, description="Further tries after a passing fault.")
+    temperature: float | None = Field(
+        default=None, ge=0, description="Default 0, where the model allows."
+    )
+    samples: int = Field(
+        default=1, ge=1, le=100, description="Predict the median of this many replies."
+    )
     max_tokens: int | None = Field(
-        None, ge=1, description="Output limit. By default it rises if the model thinks."
+        default=None, ge=1, description="Output limit. By default it rises if the model thinks."
     )
     params: dict[str, Any] = Field(
-        {}, description="A further request field, as NAME=JSON. Repeatable."
+        default={}, description="A further request field, as NAME=JSON. Repeatable."
     )
     price: Annotated[list[Annotated[float, Field(ge=0)]], CommaSeparated] | None = Field(
-        None,
+        default=None,
         min_length=2,
         max_length=3,
         description="Dollars per million tokens: INPUT,OUTPUT or INPUT,OUTPUT,CACHED.",
@@ -74,7 +86,9 @@ class LLM(LLMOptions):
     """
 
     model: str = Field(description="PROVIDER:MODEL")
-    name: str | None = Field(None, description="Its name in the results; by default `model`.")
+    name: str | None = Field(
+        default=None, description="Its name in the results; by default `model`."
+    )
 
     @field_validator("model")
     @classmethod

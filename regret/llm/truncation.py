@@ -17,7 +17,7 @@ _SMALLEST_CONTEXT, _MOST_BYTES_A_TOKEN = 256, 8
 
 
 class Seen(NamedTuple):
-    index: int
+    position: int
     size: int
     tokens: int
 
@@ -39,7 +39,7 @@ class Watch:
         if seen.impossible or self._falls_short(seen, relation):
             # Counts that level off have met a ceiling, which the first to reach it may have passed.
             level = rising and seen.tokens >= 0.98 * rising[-1].tokens
-            return next((s for s in rising if level and s.tokens >= seen.tokens), seen).index
+            return next((s for s in rising if level and s.tokens >= seen.tokens), seen).position
         if not rising or seen.tokens > rising[-1].tokens:
             rising.append(seen)
         return None
@@ -66,7 +66,7 @@ def truncated_among(prompts: Sequence[Seen]) -> set[int]:
     # Prompts of clearly different lengths do not have the same count by chance.
     clamped = len(sizes) < len(prompts) and max(sizes) > 1.1 * min(sizes)
     return {
-        seen.index
+        seen.position
         for seen in prompts
         if seen.tokens >= _SMALLEST_CONTEXT
         and (seen.tokens < 0.7 * usual * seen.size or (clamped and seen.tokens == ceiling))

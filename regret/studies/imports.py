@@ -65,7 +65,8 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
         raise InputError(
             f"Row {row['file_row']} of {path} ({row['learner']}, {row['dataset']}, seed "
             f"{row['seed']}, step {row['step']}) has the target {row['target']}, but the run's is "
-            f"{row['target_here']}. Nothing was imported. Were the --decimals and the study the same?"
+            f"{row['target_here']}. Nothing was imported. "
+            "Were the --decimals and the study the same?"
         )
     for row in (
         matched.filter(~pl.struct(*CASE, "learner").is_first_distinct())
@@ -80,9 +81,8 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
     kept = pl.concat([added, _stored(store)])
     kept = kept.unique([*CASE, "learner", "identity"], keep="first", maintain_order=True)
     store.put_documents({_DOCUMENT: to_parquet(kept)})
-    notes.append(
-        f"Imported {added.height:,} predictions of {', '.join(added['learner'].unique(maintain_order=True))}."
-    )
+    names = ", ".join(added["learner"].unique(maintain_order=True))
+    notes.append(f"Imported {added.height:,} predictions of {names}.")
     if outside := rows.height - added.height:
         notes.append(f"Left out {outside:,} rows for datasets, seeds or steps that the run lacks.")
     return notes
@@ -144,7 +144,8 @@ def _read(path: Path) -> pl.DataFrame:
     )
     for number in rows.filter(~whole.fill_null(False))["file_row"].head(1):
         raise InputError(
-            f"Row {number} of {path} needs a learner, a dataset, and whole numbers for {', '.join(counts)}."
+            f"Row {number} of {path} needs a learner, a dataset, "
+            f"and whole numbers for {', '.join(counts)}."
         )
     return rows.with_columns(pl.col(counts).cast(pl.Int64))
 
@@ -156,7 +157,7 @@ def _by_columns(path: Path) -> files.Sheet:
         wanted = {
             name: v for name, v in columns.items() if name in (*_SPELLINGS, *_SPELLINGS.values())
         }
-        index = next(iter(wanted.values()), {})
+        index: dict[str, object] = next(iter(wanted.values()), {})
         data = {name: [values.get(row) for row in index] for name, values in wanted.items()}
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from None

@@ -107,7 +107,7 @@ def _merge(records: list[Record], folders: list[Path]) -> Record:
     parts = [*map(_renamed, records, datasets, learners)]
 
     def pooled(name: str, keys: list[str]) -> pl.DataFrame:
-        frames = pl.concat([getattr(part, name) for part in parts], how="diagonal")
+        frames: pl.DataFrame = pl.concat([getattr(part, name) for part in parts], how="diagonal")
         return frames.unique(keys, keep="first", maintain_order=True)
 
     def joined(name: str) -> dict[str, str]:
@@ -118,7 +118,10 @@ def _merge(records: list[Record], folders: list[Path]) -> Record:
     return Record(
         parts[0].command,
         parts[0].study,
-        *map(joined, ("datasets", "comparators", "learners", "identities")),
+        joined("datasets"),
+        joined("comparators"),
+        joined("learners"),
+        joined("identities"),
         pooled("questions", CASE),
         pooled("predictions", [*CASE, "learner"]),
         pooled("replies", [*CASE, "learner", "sample"]),

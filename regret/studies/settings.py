@@ -29,8 +29,8 @@ class LearnerSpec(Options):
     use: Any
     """A catalog name, `package.module:name`, or a Python object."""
     name: str = ""
-    params: dict[str, Any] = Field({})
-    min_examples: int = Field(1, ge=1)
+    params: dict[str, Any] = Field(default={})
+    min_examples: int = Field(default=1, ge=1)
 
 
 def _as_list(value: Any) -> Any:
@@ -47,7 +47,9 @@ class Command(Options):
     """What every command can do."""
 
     command: ClassVar[str]
-    out: Path | None = Field(None, description="The folder for results. Default: results/COMMAND.")
+    out: Path | None = Field(
+        default=None, description="The folder for results. Default: results/COMMAND."
+    )
 
     @property
     def folder(self) -> Path:
@@ -82,22 +84,30 @@ class Command(Options):
 class Scoring(Command):
     """Settings that a report can change without any learner running again."""
 
-    loss: Literal["absolute", "squared"] = Field("absolute", description="The loss of an error.")
+    loss: Literal["absolute", "squared"] = Field(
+        default="absolute", description="The loss of an error."
+    )
     on_invalid: Literal["average", "drop-run"] = Field(
-        "average", description="Charge an invalid step the running mean, or drop its whole seed."
+        default="average",
+        description="Charge an invalid step the running mean, or drop its whole seed.",
     )
     contrast: list[Annotated[tuple[str, str], CommaSeparated]] = Field(
-        [], description="Two learners to contrast, as A,B. Repeatable. Default: each with the best."
+        default=[],
+        description="Two learners to contrast, as A,B. Repeatable. Default: each with the best.",
     )
-    workers: int | None = Field(None, ge=1, description="Processes. Default: the cores available.")
-    cluster: str | None = Field(None, description="A Dask scheduler's address, to refit there.")
+    workers: int | None = Field(
+        default=None, ge=1, description="Processes. Default: the cores available."
+    )
+    cluster: str | None = Field(
+        default=None, description="A Dask scheduler's address, to refit there."
+    )
 
 
 class Study(LLMOptions, Scoring):
     default_datasets: ClassVar[str]
     default_seeds: ClassVar[int]
 
-    datasets: Names | None = Field(None, description="Names or groups; see `regret list`.")
+    datasets: Names | None = Field(default=None, description="Names or groups; see `regret list`.")
     learners: (
         Annotated[
             list[Annotated[LearnerSpec, BeforeValidator(_learner)]],
@@ -105,33 +115,51 @@ class Study(LLMOptions, Scoring):
             CommaSeparated,
         ]
         | None
-    ) = Field(None, description="Names, groups, `all`, `none` or package.module:name.")
+    ) = Field(default=None, description="Names, groups, `all`, `none` or package.module:name.")
     llm: Annotated[
         list[Annotated[LLM, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)]],
         BeforeValidator(_as_list),
-    ] = Field([], description="A language model, as PROVIDER:MODEL. Repeatable.")
-    seeds: int | None = Field(None, ge=1, le=10_000, description="How many. Default: the paper's.")
-    first_seed: int = Field(1, ge=0, le=2**31, description="The first of the seeds.")
+    ] = Field(default=[], description="A language model, as PROVIDER:MODEL. Repeatable.")
+    seeds: int | None = Field(
+        default=None, ge=1, le=10_000, description="How many. Default: the paper's."
+    )
+    first_seed: int = Field(default=1, ge=0, le=2**31, description="The first of the seeds.")
     decimals: int | None = Field(
-        None, ge=0, le=15, description="Rounding. Default: 2, and none for your own data."
+        default=None, ge=0, le=15, description="Rounding. Default: 2, and none for your own data."
     )
     noise: float = Field(
-        0, ge=0, le=1e30, description="Standard deviation of noise on synthetic targets."
+        default=0, ge=0, le=1e30, description="Standard deviation of noise on synthetic targets."
     )
-    plain: bool = Field(False, description="Refit with scikit-learn at every step: no fast paths.")
+    plain: bool = Field(
+        default=False, description="Refit with scikit-learn at every step: no fast paths."
+    )
 
-    data: Any = Field(None, description="Your own table: CSV, TSV, Parquet, JSON Lines or xlsx.")
+    data: Any = Field(
+        default=None, description="Your own table: CSV, TSV, Parquet, JSON Lines or xlsx."
+    )
     """From Python, also a polars or pandas frame, a dict of columns, or a pair of arrays (X, y)."""
-    target: str | None = Field(None, description="The column to predict.")
-    features: Names = Field([], description="The columns to predict from. Default: all others.")
-    categorical: Names = Field([], description="Columns to take as text, whatever they hold.")
-    anonymous: bool = Field(False, description="Show an LLM `Feature I`, not the column names.")
-    encoding: str | None = Field(None, description="If not UTF-8, UTF-16 or Windows-1252.")
-    decimal_mark: Literal[".", ","] | None = Field(None, description="If 1,234 is ambiguous.")
-    date_format: str | None = Field(None, description="Such as %d/%m/%Y, if dates are ambiguous.")
+    target: str | None = Field(default=None, description="The column to predict.")
+    features: Names = Field(
+        default=[], description="The columns to predict from. Default: all others."
+    )
+    categorical: Names = Field(
+        default=[], description="Columns to take as text, whatever they hold."
+    )
+    anonymous: bool = Field(
+        default=False, description="Show an LLM `Feature I`, not the column names."
+    )
+    encoding: str | None = Field(default=None, description="If not UTF-8, UTF-16 or Windows-1252.")
+    decimal_mark: Literal[".", ","] | None = Field(
+        default=None, description="If 1,234 is ambiguous."
+    )
+    date_format: str | None = Field(
+        default=None, description="Such as %d/%m/%Y, if dates are ambiguous."
+    )
 
-    budget: float | None = Field(None, ge=0, description="Most dollars for this folder, in all.")
-    retry_invalid: bool = Field(False, description="Ask invalid and truncated steps again.")
+    budget: float | None = Field(
+        default=None, ge=0, description="Most dollars for this folder, in all."
+    )
+    retry_invalid: bool = Field(default=False, description="Ask invalid and truncated steps again.")
 
     @model_validator(mode="after")
     def _data_has_target(self) -> Self:
@@ -159,17 +187,29 @@ class Simulate(Study):
     default_datasets = "online"
     default_seeds = 3
 
-    steps: Size = Field(100, description="Online steps.")
-    comparator: str | None = Field(None, description=_COMPARATORS)
-    shuffle: bool = Field(False, description="Give a table's rows a new order for each seed.")
-    delay: int = Field(0, ge=0, description="Labels arrive this many steps late.")
-    window: int | None = Field(None, ge=1, description="Show only this many latest examples.")
-    drift: Literal["abrupt", "gradual"] | None = Field(
-        None, description="Move synthetic data to a second concept."
+    if TYPE_CHECKING:  # Arguments are converted, so their types are wider than the fields'.
+
+        def __init__(self, **settings: Any) -> None: ...
+
+    steps: Size = Field(default=100, description="Online steps.")
+    comparator: str | None = Field(default=None, description=_COMPARATORS)
+    shuffle: bool = Field(
+        default=False, description="Give a table's rows a new order for each seed."
     )
-    drift_at: int | None = Field(None, ge=1, description="Where it begins. Default: half-way.")
+    delay: int = Field(default=0, ge=0, description="Labels arrive this many steps late.")
+    window: int | None = Field(
+        default=None, ge=1, description="Show only this many latest examples."
+    )
+    drift: Literal["abrupt", "gradual"] | None = Field(
+        default=None, description="Move synthetic data to a second concept."
+    )
+    drift_at: int | None = Field(
+        default=None, ge=1, description="Where it begins. Default: half-way."
+    )
     drift_width: int | None = Field(
-        None, ge=1, description="The steps that gradual drift takes. Default: a quarter of all."
+        default=None,
+        ge=1,
+        description="The steps that gradual drift takes. Default: a quarter of all.",
     )
 
     @model_validator(mode="after")
@@ -188,17 +228,25 @@ class Plateau(Study):
     default_datasets = "plateau"
     default_seeds = 20
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
+
     sizes: Annotated[list[Size], CommaSeparated] = Field(
-        [20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500],
+        default=[20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500],
         min_length=1,
         description="The numbers of examples.",
     )
     queries: int = Field(
-        100, ge=1, le=10_000, description="Held-out queries, the same at each size."
+        default=100, ge=1, le=10_000, description="Held-out queries, the same at each size."
     )
-    llm_queries: int = Field(1, ge=1, description="How many of them an LLM is asked.")
-    tolerance: float = Field(0.05, ge=0, description="The relative gain that counts as none.")
-    redraw: bool = Field(False, description="As in the paper: a new draw and one query each size.")
+    llm_queries: int = Field(default=1, ge=1, description="How many of them an LLM is asked.")
+    tolerance: float = Field(
+        default=0.05, ge=0, description="The relative gain that counts as none."
+    )
+    redraw: bool = Field(
+        default=False, description="As in the paper: a new draw and one query each size."
+    )
 
     @field_validator("sizes")
     @classmethod
@@ -217,7 +265,11 @@ class Compare(Study):
     default_datasets = "comparison"
     default_seeds = 100
 
-    examples: Size = Field(50, description="The examples before the one query.")
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
+
+    examples: Size = Field(default=50, description="The examples before the one query.")
 
 
 class Report(Scoring):
@@ -228,11 +280,15 @@ class Report(Scoring):
 
     command = "report"
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
+
     runs: Annotated[list[Path], BeforeValidator(_as_list)] = Field(min_length=1)
-    learners: Names | None = Field(None, description="Only these learners or groups.")
-    datasets: Names | None = Field(None, description="Only these datasets or groups.")
-    comparator: str | None = Field(None, description=_COMPARATORS)
-    tolerance: float | None = Field(None, ge=0, description="For a plateau study.")
+    learners: Names | None = Field(default=None, description="Only these learners or groups.")
+    datasets: Names | None = Field(default=None, description="Only these datasets or groups.")
+    comparator: str | None = Field(default=None, description=_COMPARATORS)
+    tolerance: float | None = Field(default=None, ge=0, description="For a plateau study.")
 
 
 class Import(Command):
@@ -240,8 +296,15 @@ class Import(Command):
 
     command = "import"
 
+    if TYPE_CHECKING:
+
+        def __init__(self, **settings: Any) -> None: ...
+
     file: Path
-    out: Path | None = Field(None, description="The run's folder. Default: the one in results/.")
+    out: Path | None = Field(
+        default=None, description="The run's folder. Default: the one in results/."
+    )
     models: Names | None = Field(
-        None, description="Only these. Default: all but the paper's copies of our own learners."
+        default=None,
+        description="Only these. Default: all but the paper's copies of our own learners.",
     )

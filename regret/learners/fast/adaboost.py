@@ -8,6 +8,7 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from regret.learners.fast.jit import EPS, kernel
 from regret.learners.fast.sklearn_builder import Builder
@@ -31,7 +32,7 @@ class _Rounds(NamedTuple):
     """All that must last while scikit-learn grows one of the trees."""
 
     weights: Floats
-    drawn: Ints
+    drawn: NDArray[np.uint64]
     """The latest round's sample, in the order drawn."""
     votes: Floats
     """By round and query."""
@@ -57,7 +58,7 @@ def adaboost(
         n = len(s.y)
         rounds = _Rounds(
             weights=np.full(n, 1 / n),
-            drawn=np.empty(n, np.int64),
+            drawn=np.empty(n, np.uint64),
             votes=np.empty((n_estimators, questions.count)),
             say=np.zeros(n_estimators),
             done=np.zeros(1, np.int64),
@@ -66,7 +67,7 @@ def adaboost(
         seed = _until_tie(s, rounds, words, rate, False)
         while seed >= 0:
             builder.rng.seed(seed)
-            drawn = rounds.drawn
+            drawn = rounds.drawn.view(np.int64)
             s.out[:] = builder.predict(s.X.take(drawn, 0), s.y.take(drawn), None, s.X)
             seed = _until_tie(s, rounds, words, rate, True)
         return np.nan if seed == _UNSURE else _median(rounds)
@@ -93,7 +94,7 @@ def _until_tie(s: Sample, rounds: _Rounds, words: Words, rate: float, grown: boo
     Returns the seed of a tree that has a tie, or `_FINISHED`, or `_UNSURE`.
     """
     n, weights = len(s.y), rounds.weights
-    counts, errors, edges = np.empty(n), np.empty(n), np.empty(n + 1)
+    counts, errors = np.empty(n), np.empty(n)
     largest = 0.0
     for target in s.y:
         largest = max(largest, abs(target))
@@ -102,7 +103,7 @@ def _until_tie(s: Sample, rounds: _Rounds, words: Words, rate: float, grown: boo
             # A round takes one word for its tree's seed, then two for each uniform number.
             at = t * (2 * n + 1)
             seed = words[at] & MAX_SEED
-            if seed == MAX_SEED or not _resample(rounds, words[at + 1 :], edges, counts):
+            if seed == MAX_SEED or not _resample(rounds, words[at + 1 :], counts):
                 return _UNSURE
             if grow(s, s.y, counts, _DEPTH, 0, 0.0) != CLEAR:
                 return int(seed)
@@ -138,22 +139,27 @@ def _until_tie(s: Sample, rounds: _Rounds, words: Words, rate: float, grown: boo
 
 
 @kernel
-def _resample(rounds: _Rounds, words: Words, edges: Floats, counts: Floats) -> bool:
+def _resample(rounds: _Rounds, words: Words, counts: Floats) -> bool:
     """Draw as `RandomState.choice` does with weights. False if a draw is too close to call."""
-    n = len(counts)
+    n, drawn = len(counts), rounds.drawn
+    edges, points = np.empty(n + 1), np.empty(n)
     edges[0] = 0.0
     for i in range(n):
         edges[i + 1] = edges[i] + rounds.weights[i]
-    counts.fill(0.0)
-    closest = 1.0
     for k in range(n):
-        point = ((words[2 * k] >> 5) * 2.0**26 + (words[2 * k + 1] >> 6)) * 2.0**-53 * edges[n]
-        chosen, span = np.uint64(0), np.uint64(n)
-        while span > 1:
-            half = span >> np.uint64(1)
-            chosen += half * np.uint64(edges[chosen + half] <= point)
-            span -= half
-        closest = min(closest, point - edges[chosen], edges[chosen + np.uint64(1)] - point)
-        rounds.drawn[k] = chosen
-        counts[chosen] += 1
-    return bool(closest > rounds.drift[0])
+        points[k] = ((words[2 * k] >> 5) * 2.0**26 + (words[2 * k + 1] >> 6)) * 2.0**-53 * edges[n]
+    # All the binary searches advance together, which leaves no branch to mispredict.
+    drawn.fill(0)
+    span = np.uint64(n)
+    while span > 1:
+        half = span >> np.uint64(1)
+        for k in range(n):
+            drawn[k] += half * np.uint64(edges[drawn[k] + half] <= points[k])
+        span -= half
+    counts.fill(0.0)
+    close, drift = 0, rounds.drift[0]
+    for k in range(n):
+        counts[drawn[k]] += 1
+        close += points[k] - edges[drawn[k]] <= drift
+        close += edges[drawn[k] + np.uint64(1)] - points[k] <= drift
+    return close == 0

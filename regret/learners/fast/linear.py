@@ -97,9 +97,9 @@ def _update(
             rank = _invert(R, W, tol, EPS * size)
         _times(W, R[:d, d], beta)
         _times(W.T, beta, gamma)
-        residual = abs(R[d, d]) if rank == d else _norm(R[:, d])
+        residual = abs(float(R[d, d])) if rank == d else _norm(R[:, d])
         for k in range(count):
-            prediction = mean[d]
+            prediction = float(mean[d])
             for j in range(d):
                 q[j] = X[rows[i] + k, j] - mean[j]
                 prediction += q[j] * beta[j]

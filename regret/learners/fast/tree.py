@@ -19,6 +19,7 @@ from streams.stream import Floats, Ints
 
 Singles = NDArray[np.float32]
 Words = NDArray[np.uint32]
+Index = int | np.int64 | np.uint64
 
 CLEAR = 0
 ROUTE_TIE = 1
@@ -163,10 +164,12 @@ def grow(s: Sample, y: Floats, w: Floats, max_depth: int, follow_from: int, nois
         back = last
         for p in range(first, last):
             i = followed[here, p]
-            left = U(columns[feature, i] <= threshold)
-            goes_left[i] = left
+            goes_left[i] = columns[feature, i] <= threshold
+        for p in range(first, last):
+            i = followed[here, p]
+            left = U(goes_left[i])
             back -= one - left
-            followed[there, middle if left else back] = i
+            followed[there, back + left * (middle - back)] = i
             middle += left
 
         near = best - slack / weight
@@ -184,7 +187,7 @@ def grow(s: Sample, y: Floats, w: Floats, max_depth: int, follow_from: int, nois
             for p in range(lo, hi):
                 i = members[here, f, p]
                 left = U(goes_left[i])
-                members[there, f, front if left else back] = i
+                members[there, f, back + left * (front - back)] = i
                 front += left
                 back += one - left
         a, b, c = np.int64(first), np.int64(middle), np.int64(last)
@@ -195,24 +198,39 @@ def grow(s: Sample, y: Floats, w: Floats, max_depth: int, follow_from: int, nois
 
 @kernel
 def _push(
-    s: Sample, pending: int, lo: int, hi: int, first: int, last: int, depth: int, slack: float
+    s: Sample,
+    pending: int,
+    lo: Index,
+    hi: Index,
+    first: Index,
+    last: Index,
+    depth: int,
+    slack: float,
 ) -> int:
     """Queue a node if any followed row reaches it, and return the queue's new length."""
     for field, value in enumerate((lo, hi, first, last, depth)):
         s.nodes[pending, field] = value
     s.parent_slack[pending] = slack
-    return pending + (last > first)
+    return pending + int(last > first)
 
 
 @kernel
-def _midpoint(s: Sample, here: int, f: int, cut: int) -> float:
+def _midpoint(s: Sample, here: int, f: int, cut: Index) -> float:
     below, above = s.members[here, f, cut - np.uint64(1)], s.members[here, f, cut]
     return float(np.float64(s.columns[f, below]) / 2 + np.float64(s.columns[f, above]) / 2)
 
 
 @kernel
 def _rival(
-    s: Sample, here: int, f: int, at: int, cut: int, lo: int, hi: int, first: int, last: int
+    s: Sample,
+    here: int,
+    f: int,
+    at: Index,
+    cut: Index,
+    lo: Index,
+    hi: Index,
+    first: Index,
+    last: Index,
 ) -> int:
     """How much it would matter to split feature `f` at position `at`, in place of the best."""
     side = s.goes_left[s.members[here, f, lo]]
