@@ -1,0 +1,92 @@
+import numpy as np
+import pytest
+from scipy.optimize import curve_fit
+
+from analysis import classify_growth
+from analysis.plateau import find_plateau
+from benchmarks.calibration import SCENARIOS, rates
+
+T = np.arange(1, 501)
+
+
+def test_the_fits_are_least_squares():
+    excess = np.random.RandomState(0).exponential(size=(3, 500)) / T**0.4
+    growth, regret = classify_growth(excess), excess.mean(axis=0).cumsum()
+    for name, curve in {"linear": lambda t: t, "sqrt": np.sqrt, "log": np.log}.items():
+        (a, b), _ = curve_fit(lambda t, a, b, curve=curve: a * curve(t) + b, T, regret)
+        r2 = 1 - ((regret - a * curve(T) - b) ** 2).sum() / regret.var() / 500
+        fit = growth.fits[name]
+        assert (fit.slope, fit.intercept, fit.r2) == pytest.approx((a, b, r2), rel=1e-4)
+
+
+@pytest.mark.parametrize("noise", ["exponential", "half-normal"])
+@pytest.mark.parametrize(
+    ("scenario", "steps", "seeds", "verdict", "least", "most"),
+    [
+        *((s, t, 3, "sublinear", 0, 0.05) for s in ("constant", "warm-up") for t in (100, 500)),
+        *((s, 500, 10, "linear", 0.9, 1) for s in ("constant", "warm-up")),
+        ("sqrt", 500, 3, "sublinear", 0.95, 1),
+        ("log", 100, 3, "sublinear", 0.95, 1),
+    ],
+)
+def test_calibration(noise, scenario, steps, seeds, verdict, least, most):
+    assert least <= rates(SCENARIOS[scenario], noise, steps, seeds, runs=400)[verdict] <= most
+
+
+@pytest.mark.parametrize("alpha", [0.0, 0.5, 1.0, 1.5])
+def test_the_exponent_of_an_exact_power(alpha):
+    assert classify_growth(T ** (alpha - 1)).exponent == pytest.approx(alpha, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    ("excess", "best_fit", "verdict"),
+    [
+        (np.zeros((3, 100)), "constant", "flat"),
+        (-np.ones((3, 100)), "linear", "flat"),
+        (np.where(T < 30, 5.0, 0.0), "log", "flat"),
+        ([[1.0]], "too_short", "inconclusive"),
+        ([[1.0, 2.0]], "too_short", "inconclusive"),
+        (np.ones((1, 5)), "linear", "inconclusive"),
+        (np.full((2, 100), 1e200), "linear", "linear"),
+    ],
+)
+def test_degenerate_curves_get_a_truthful_entry(excess, best_fit, verdict):
+    growth = classify_growth(excess)
+    assert (growth.best_fit, growth.verdict) == (best_fit, verdict) and "nan" not in repr(growth)
+
+
+def test_one_wild_prediction_and_unequal_seeds_change_no_verdict():
+    noise = np.random.RandomState(1).exponential(size=(3, 500)) * [[1], [1000], [0.001]]
+    for shape, at, verdict in [(T**0, 130, "linear"), (T**-0.5, 490, "sublinear")]:
+        excess = noise * shape
+        excess[0, at] = 1e9
+        assert classify_growth(excess).verdict == verdict
+
+
+def test_noise_around_zero_is_flat_and_around_a_constant_is_linear():
+    noise = np.random.RandomState(2).normal(size=(10, 500))
+    assert [classify_growth(noise + mean).verdict for mean in (0, 1)] == ["flat", "linear"]
+
+
+SIZES = np.array([20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500])
+
+
+def answers(curve, seeds, queries):
+    rng = np.random.RandomState(0)
+    for _ in range(60):
+        query = rng.exponential(size=(seeds, 1, queries))
+        yield find_plateau(
+            curve[:, None] * query * rng.gamma(8, 1 / 8, (seeds, 13, queries)), SIZES, 0.05
+        )
+
+
+def test_a_known_plateau_is_found():
+    found = list(answers(np.maximum(100 / SIZES, 1), 20, 100))
+    assert sum(f.answer == "plateau" and f.low <= 100 <= f.high for f in found) >= 54
+    assert np.median([f.size for f in found if f.size]) == 100
+
+
+def test_a_curve_that_keeps_falling_has_no_plateau():
+    assert {f.answer for f in answers(SIZES**-0.3, 20, 100)} == {"still improving"}
+    assert sum(f.answer == "plateau" for f in answers(SIZES**-0.3, 3, 1)) == 0
+    assert {f.answer for f in answers(SIZES**0.0, 1, 100)} == {"too few seeds to tell"}

@@ -1,0 +1,166 @@
+"""Faults, limits and money, over real HTTP."""
+
+import asyncio
+import random
+import socket
+import time
+
+import pytest
+from aiohttp import web
+
+import regret
+from regret.llm import limits
+from tests.conftest import predictions, row
+from tests.fake_server import error
+
+PASSING = [
+    lambda: error(429, "Slow down", {"retry-after-ms": "1"}),
+    lambda: error(529, "Overloaded", type="overloaded_error"),
+    lambda: error(500, "Context size has been exceeded."),
+    lambda: web.Response(status=502, text="<html>Bad gateway</html>", content_type="text/html"),
+    lambda: web.Response(text="<html>Just a moment</html>", content_type="text/html"),
+    lambda: web.json_response({"error": {"code": 502, "message": "Provider down"}}),
+    lambda: web.json_response(
+        {"choices": [{"message": {"content": "9"}, "finish_reason": "error"}]}
+    ),
+    lambda: web.json_response({"choices": []}),
+    lambda: web.json_response([{"error": {"code": 503, "message": "Busy"}}], status=503),
+    lambda: ConnectionResetError,
+    lambda: asyncio.sleep(5),
+]
+
+
+def test_passing_faults_change_no_result(ask, server):
+    clean, rng = ask(steps=60, seeds=2, out="clean"), random.Random(0)
+    server.respond = lambda seen: rng.choice(PASSING)() if rng.random() < 0.3 else None
+    faulty = ask(steps=60, seeds=2, timeout=0.3)
+    assert faulty.complete and faulty.steps.equals(clean.steps) and len(server.seen) > 270
+
+
+def test_retry_after_is_obeyed(ask, server):
+    server.respond = lambda seen: (
+        error(429, "", {"Retry-After": "0.4"}) if len(server.seen) == 1 else None
+    )
+    assert ask(steps=2).complete and server.seen[1].time - server.seen[0].time >= 0.4
+
+
+def test_concurrency_backs_off_and_recovers(ask, server):
+    server.delay, crowd = 0.01, []
+
+    def respond(seen):
+        crowd.append(server.in_flight)
+        return error(429, "") if len(crowd) < 100 and server.in_flight > 2 else None
+
+    server.respond = respond
+    assert ask(steps=300, concurrency=16).complete
+    assert max(crowd[50:100]) <= 6 and max(crowd[-100:]) >= 12
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda: error(401, "Server's words"),
+        lambda: error(404, "Server's words"),
+        lambda: error(402, "Server's words"),
+        lambda: error(400, "Server's words"),
+        lambda: error(429, "Server's words", type="insufficient_quota"),
+        lambda: error(
+            429, "Server's words", details={"error_code": "enforced_spend_limit_reached"}
+        ),
+        lambda: error(500, "Server's words", {"x-should-retry": "false"}),
+        lambda: error(200, "Server's words", code=402),
+    ],
+)
+def test_a_lasting_fault_stops_that_model_at_once(ask, server, fault):
+    server.respond = lambda seen: fault()
+    results = ask()
+    assert len(server.seen) == 1 and "Server's words" in results.problems[0]
+    assert results.steps["learner"].to_list() == ["last"] * 10
+    server.respond = lambda seen: None
+    assert ask().complete and len(server.seen) == 11
+
+
+def test_a_step_that_keeps_failing_is_left_to_be_done(ask, server):
+    server.respond = lambda seen: error(500, "Oops") if seen.examples == 4 else None
+    results = ask(retries=3, comparator="truth")
+    assert "1 request" in results.problems[0] and len(predictions(results, "compatible:m")) == 9
+    assert results.steps.filter(learner="compatible:m")["cumulative_regret"].count() == 3
+
+
+def test_an_unreachable_server_gets_one_message(ask):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        (problem,) = ask(base_url=f"http://127.0.0.1:{closed.getsockname()[1]}/v1").problems
+    assert "cannot reach http://127.0.0.1" in problem
+
+
+def test_queueing_is_not_a_time_out(ask, server):
+    server.delay = 0.05
+    assert ask(steps=20, concurrency=1, timeout=0.6, retries=0).complete
+
+
+def test_rpm(ask, server):
+    began = time.monotonic()
+    ask(steps=25, rpm=600)
+    assert server.seen[10].time - began >= 1 and server.seen[20].time - began >= 2
+
+
+def test_tpm(ask, server, monkeypatch):
+    monkeypatch.setattr(limits, "MINUTE", 0.3)
+    began = time.monotonic()
+    ask(steps=20, tpm=1000)
+    for count, seen in enumerate(server.seen, 1):
+        minutes = (seen.time - began) // 0.3 + 1
+        assert sum(earlier.tokens for earlier in server.seen[:count]) <= 1000 * minutes
+
+
+KINDS = [
+    {"steps": 40},
+    {"kind": regret.Plateau, "sizes": "10,20,30,40", "seeds": 10},
+    {"kind": regret.Compare, "seeds": 40},
+]
+
+
+@pytest.mark.parametrize("settings", KINDS, ids=str)
+def test_a_run_stops_short_of_its_budget_and_resumes_under_a_larger(ask, server, settings):
+    server.delay = 0.005
+    settings = settings | {"price": [100, 1], "concurrency": 16}
+    for _ in range(2):
+        results = ask("mistral:m", budget=0.8, **settings)
+        spent = sum(seen.tokens * 100 + 3 for seen in server.seen) / 1e6
+        assert 0.55 < spent <= 0.8 and "larger --budget" in results.problems[0]
+    assert results.summary["cost"].sum() == pytest.approx(spent)
+    assert ask("mistral:m", budget=10, **settings).complete and len(server.seen) == 40
+
+
+@pytest.mark.parametrize("settings", KINDS, ids=str)
+def test_a_dry_run_sends_nothing_and_counts_only_what_is_left(ask, server, settings, tmp_path):
+    settings = {"seeds": 1, "llm": "openai:gpt-6-luna", "base_url": server.url} | settings
+    kind = settings.pop("kind", regret.Simulate)
+    study = kind(datasets="original1", out="run", **settings)
+    (before,) = study.dry_run(quiet=True)
+    assert before.requests == 40 and not server.seen and not (tmp_path / "run").exists()
+    results = ask(kind=kind, budget=1, **settings)
+    assert before.input_tokens == pytest.approx(results.summary["input_tokens"].sum(), rel=0.05)
+    assert before.cost == pytest.approx(results.summary["cost"].sum(), rel=0.2)
+    assert study.dry_run(quiet=True)[0].requests == 0
+
+
+def test_a_hosted_model_needs_a_budget_or_a_yes(server):
+    study = regret.Simulate(
+        llm="openai:gpt-6-luna", base_url=server.url, learners="none", comparator="none", steps=2
+    )
+    for confirm in (None, lambda question: False):
+        with pytest.raises(regret.InputError, match="--budget"):
+            study.run(quiet=True, confirm=confirm)
+    assert not server.seen
+    assert study.run(quiet=True, report=False, confirm=lambda q: "Spend up to $" in q).complete
+    assert study.run(quiet=True, report=False).complete and len(server.seen) == 42
+
+
+def test_an_unknown_price_is_never_zero(ask, server):
+    (forecast,) = regret.Simulate(llm="deepinfra:m", base_url=server.url, steps=2).dry_run()
+    assert forecast.cost is None and "unknown" in str(forecast)
+    with pytest.raises(regret.InputError, match="--price"):
+        ask("deepinfra:m", budget=5)
+    assert row(ask(), "compatible:m")["cost"] is None

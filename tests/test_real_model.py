@@ -1,0 +1,79 @@
+"""SmolLM2-135M, behind llama-server and in process. `.ci/run` shows how to start the server."""
+
+import os
+
+import polars as pl
+import pytest
+
+import regret
+from tests.conftest import predictions, row, shell, study
+
+pytestmark = pytest.mark.real_model
+MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+FORMATS = {
+    "chat": {"llm": "compatible:smol"},
+    "completions": {"llm": "compatible:smol", "completions": True},
+    "anthropic": {"llm": "anthropic:smol", "budget": 1, "price": [1, 1], "max_tokens": 16},
+}
+
+
+@pytest.fixture
+def url():
+    return os.environ["REGRET_TEST_SERVER"]
+
+
+def test_the_command_with_a_real_server(url):
+    line = "simulate --steps 25 --datasets original1 --seeds 1 --learners average --concurrency 1"
+    done = shell(f"{line} --llm compatible:smol --completions --base-url {url}")
+    assert done.returncode == 0 and "compatible:smol" in done.stdout, done.stderr
+    llm, average = pl.read_csv("results/simulate/summary.csv").rows(named=True)
+    assert (
+        llm["mean_loss"] < average["mean_loss"] and llm["cached_tokens"] > llm["input_tokens"] / 2
+    )
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_each_format_answers_and_ends_at_the_context(url, name):
+    settings = FORMATS[name] | {"base_url": url, "learners": "none", "concurrency": 1}
+    results = study(regret.Plateau, sizes="8,10,12,14,600,700", **settings)
+    assert results.complete and results.steps["step"].to_list() == [8, 10, 12, 14]
+    assert "ok" in results.steps["status"] and results.steps["input_tokens"].is_sorted()
+    assert "first at step 600" in results.notes[0]
+
+
+@pytest.mark.parametrize("completions", [True, False])
+def test_local_answers_the_same_with_and_without_its_cache(completions):
+    uncached = regret.LLM(model=MODEL, name="uncached", params={"use_cache": False})
+    results = study(
+        llm=[MODEL, uncached], completions=completions, learners="none", steps=8, max_tokens=10
+    )
+    replies = [
+        results.replies.filter(learner=name)["reply"].to_list() for name in (MODEL, "uncached")
+    ]
+    assert results.complete and replies[0] == replies[1] and "ok" in results.steps["status"]
+    usage = row(results, MODEL)
+    longest = results.steps["input_tokens"].max()
+    assert usage["input_tokens"] - usage["cached_tokens"] < 1.3 * longest
+    assert row(results, "uncached")["cached_tokens"] == 0
+
+
+def test_local_ends_at_its_context_and_names_a_missing_model():
+    results = study(regret.Plateau, llm=MODEL, completions=True, learners="none", sizes="5,600")
+    assert results.complete and len(predictions(results, MODEL)) == 1
+    assert "./nowhere" in study(llm="local:./nowhere", learners="none").problems[0]
+
+
+@pytest.mark.parametrize("architecture", ["Rwkv", "Mamba"])
+def test_a_model_with_no_key_value_cache(architecture):
+    """The architectures are real; the weights are random."""
+    import transformers
+
+    tokenizer = transformers.AutoTokenizer.from_pretrained(MODEL.partition(":")[2])
+    config = getattr(transformers, f"{architecture}Config")(
+        vocab_size=len(tokenizer), hidden_size=16, num_hidden_layers=2
+    )
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("tiny")
+    tokenizer.save_pretrained("tiny")
+    results = study(llm="local:tiny", completions=True, learners="none", steps=3, max_tokens=4)
+    assert results.complete, results.problems
+    assert results.replies["cached_tokens"].to_list() == [0, 0, 0]

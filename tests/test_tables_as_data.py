@@ -1,0 +1,230 @@
+"""Users' files."""
+
+import datetime
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+import xlsxwriter
+from sklearn.datasets import load_diabetes
+from sklearn.linear_model import LinearRegression
+
+import regret
+from streams import files, table
+from streams.columns import Conventions
+from tests.conftest import predictions, row, study
+
+DIABETES = table.diabetes().frame.rename({"age": "âge", "bmi": "IMC é"})
+CLEAN = DIABETES.write_csv()
+FRENCH = DIABETES.write_csv(separator=";", decimal_comma=True)
+
+
+def workbook(path, rows, title=False):
+    with xlsxwriter.Workbook(path) as book:
+        book.add_worksheet("Notes").write(0, 0, "Nothing here")
+        sheet, day = book.add_worksheet(), book.add_format({"num_format": "dd/mm/yy"})
+        if title:
+            sheet.write(1, 1, "Progression")
+        for i, cells in enumerate(rows, 3 * title):
+            for j, cell in enumerate(cells, title):
+                sheet.write(i, j, cell, day if isinstance(cell, datetime.date) else None)
+
+
+FORMS = {
+    "clean.csv": CLEAN.encode(),
+    "tabs.tsv": DIABETES.write_csv(separator="\t").encode(),
+    "windows.csv": FRENCH.replace("\n", "\r\n").encode("cp1252"),
+    "utf16.txt": DIABETES.write_csv(separator="\t").encode("utf-16"),
+    "bom.csv": CLEAN.encode("utf-8-sig"),
+    "quoted_commas.csv": DIABETES.write_csv(decimal_comma=True).encode(),
+    "title.csv": f"Diabetes; progression\n\n{FRENCH}".encode(),
+    "empty_rows.csv": CLEAN.replace("\n", "\n\n,,,,,,,,,,\n", 30).encode(),
+    "spaces.csv": CLEAN.replace(",", " , ").replace("progression", "PROGRESSION").encode(),
+    "index.csv": DIABETES.with_row_index("").write_csv().encode(),
+    "lines.jsonl": DIABETES.write_ndjson().encode("utf-8-sig"),
+    "data.parquet": DIABETES.write_parquet,
+    "book.xlsx": lambda path: workbook(path, [DIABETES.columns, *DIABETES.rows()], title=True),
+}
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_every_form_gives_scikit_learns_predictions_on_the_clean_numbers(name):
+    form = FORMS[name]
+    form(name) if callable(form) else Path(name).write_bytes(form)
+    results = study(data=name, target=" Progression", learners="linear", steps=1000)
+    X, y = load_diabetes(return_X_y=True, scaled=False)
+    assert np.array_equal(results.steps["target"], y[1:]) and "runs for 441 steps" in str(
+        results.notes
+    )
+    for t in (5, 60, 441):
+        expected = LinearRegression(tol=1e-10).fit(X[:t], y[:t]).predict(X[t : t + 1])[0]
+        assert predictions(results, "linear")[t - 1] == pytest.approx(expected)
+    assert any("âge: number" in note for note in results.notes)
+
+
+def read(text, name="t.csv", features=(), **conventions):
+    Path(name).write_text(text, encoding="utf-8")
+    return table.prepare(
+        "t", files.read(Path(name), "y"), "y", features, Conventions(**conventions)
+    )
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,234.5", "2"], [1234.5, 2]),
+        (["1.234,5", "2"], [1234.5, 2]),
+        (["1 234,5", "−2"], [1234.5, -2]),
+        (["$1,200.00", "($3.50)"], [1200, -3.5]),
+        (["12 %", "1,5 %"], [12, 1.5]),
+        (["1E3", ".5"], [1000, 0.5]),
+        (["1.234.567", "1.234"], [1234567, 1234]),
+    ],
+)
+def test_numbers_as_people_write_them(cells, values):
+    assert read("x;y\n" + "".join(f"{cell};1\n" for cell in cells)).frame["x"].to_list() == values
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["2024-02-01", "2024-02-13"],
+        ["01/02/2024", "13/02/2024"],
+        ["2/1/24", "2/13/24"],
+        ["1.2.2024", "13.2.2024"],
+        ["1 Feb 2024", "13 February 2024"],
+        ["2024-02-01T00:00:00Z", "2024-02-13T01:00:00+01:00"],
+        ["2024-02-01", "2024-02-13 00:00"],
+    ],
+)
+def test_dates_as_people_write_them(cells):
+    stream = read("x;y\n" + "".join(f"{cell};1\n" for cell in cells)).online(1, 2)
+    assert stream.X.ravel().tolist() == [19754, 19766]
+    assert stream.shown[0][1].tolist() == ["2024-02-01", "2024-02-13"]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("Title\n\nx,y\n1,1\n\n2,2\nten,3\n", r"Row 7, column 'x': 'ten' is not a number"),
+        ("x,y\n1,1\n2,high\n", "Row 3, column 'y'"),
+        ("x;y\n1,234;1\n2,500;2\n", "Row 2.*--decimal-mark"),
+        ("x;y\n1.234;1\n2.500;2\n", "Row 2.*--decimal-mark"),
+        ("x;y\n1,5;1\n2.5;2\n3.5;3\n", "Row 2.*another decimal mark"),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "Row 2.*--date-format"),
+        ("x,y\n2024-01-02,1\n2024-01-03,1\nsoon,2\n", "Row 4.*not a date"),
+        ("x,y\n1,1\n2,5,2\n", "Row 3 has 3 values"),
+        ('x,y\n"a,1\nb,2\n', "quotes"),
+        ("x,y\n1,1\ninf,2\n", "Row 3"),
+        ("x,y\n1,1\n1e200,2\n", "Row 3.*too large"),
+        ("x,y\na,1\nb,2\nTotal,3\n", "Row 4.*total"),
+        ("x,x,y\n1,1,1\n", "Two columns"),
+        ("x,yy\n1,1\n", "Did you mean 'yy'"),
+        ("x,y\n", "at least two rows"),
+        ("y\n1\n2\n", "no column besides"),
+        ("", "empty"),
+    ],
+)
+def test_what_is_ambiguous_or_wrong_is_named(text, message):
+    with pytest.raises(regret.InputError, match=message):
+        read(text)
+
+
+def test_ambiguity_is_settled_by_other_columns_or_by_options():
+    assert read("x;y\n1.234;1,5\n2.500;2\n").frame["x"].to_list() == [1234, 2500]
+    assert read("x;y\n1,234;1\n2,500;2\n", decimal_mark=",").frame["x"].to_list() == [1.234, 2.5]
+    assert read("x,y\n01/02/2024,1\n03/04/2024,2\n", date_format="%m/%d/%Y").frame["x"][0].day == 2
+    assert read("x,y\n1,1\n2,2\n4+,3\n", categorical=("X",)).online(1, 3).columns == (
+        "x=1",
+        "x=2",
+        "x=4+",
+    )
+    assert read("a,b,y\n1,x,1\n2,3,2\n", features=[" A "]).frame.columns == ["a", "y"]
+
+
+def test_a_workbook_keeps_digits_and_dates_and_names_a_stray_word():
+    rows = [
+        ["x", "day", "y"],
+        [0.1234567890123e-7, datetime.date(2024, 2, 1), 1],
+        [2, None, 2],
+        [3, None, 3],
+    ]
+    workbook("a.xlsx", rows)
+    stream = table.prepare("a", files.read(Path("a.xlsx"), "y"), "y").online(1, 2)
+    assert stream.X.tolist() == [[0.1234567890123e-7, 19754], [2, 19754]]
+    workbook("b.xlsx", [*rows, ["ten", None, 4]], title=True)
+    with pytest.raises(regret.InputError, match="Row 8, column 'x': 'ten'"):
+        table.prepare("b", files.read(Path("b.xlsx"), "y"), "y")
+
+
+def test_another_encoding_can_be_named():
+    Path("r.csv").write_bytes("город,y\nМосква,1\nКиев,2\n".encode("cp1251"))  # noqa: RUF001
+    assert files.read(Path("r.csv"), "y", "cp1251").frame["город"][0] == "Москва"
+
+
+def test_limits_are_refused(monkeypatch):
+    with pytest.raises(regret.InputError, match="2,002 columns"):
+        read(",".join(f"c{i}" for i in range(2001)) + ",y\n")
+    monkeypatch.setattr(files, "MAX_ROWS", 3)
+    with pytest.raises(regret.InputError, match="the limit is 3"):
+        read("x,y\n" + "1,2\n" * 4)
+
+
+def test_skipping_and_filling_use_earlier_rows_and_are_reported():
+    prepared = read("x,town,y\n,,1\n2,a,2\n9,b,\n4,b,3\nNA,,4\n100,c,5\n")
+    stream = prepared.online(1, 5)
+    assert stream.X[:, 0].tolist() == [0, 2, 4, 3, 100] and stream.shown[1][1][3] == "b"
+    assert (
+        "Skipped 1 with no target: row 4" in prepared.notes[1] and "2 missing" in prepared.notes[2]
+    )
+
+
+@pytest.mark.parametrize("settings", [{}, {"delay": 2}, {"window": 6}], ids=str)
+def test_later_rows_change_no_prediction(settings):
+    rng = np.random.RandomState(0)
+    frame = pl.DataFrame(
+        {
+            "x": [None if i % 4 == 1 else rng.rand() for i in range(24)],
+            "town": rng.choice(list("abcd"), 24),
+            "y": rng.rand(24),
+        }
+    )
+    later = pl.int_range(24) > 14
+    changed = frame.with_columns(
+        pl.when(later).then(99.0).otherwise("x").alias("x"),
+        pl.when(later)
+        .then(pl.int_range(24).cast(pl.String) + "new")
+        .otherwise("town")
+        .alias("town"),
+        pl.when(pl.int_range(24) >= 14 - settings.get("delay", 0))
+        .then(-5.0)
+        .otherwise("y")
+        .alias("y"),
+    )
+    settings = settings | {"target": "y", "steps": 23}
+    learners = "linear,poly,bagging,knn_scaled,knn_v5,average,random,hedge"
+    first, second, plain = (
+        study(data=data, out=out, learners=learners, plain=out == "c", **settings).steps
+        for data, out in [(frame, "a"), (changed, "b"), (frame, "c")]
+    )
+    early = pl.col("step") <= 14
+    assert first.filter(early)["prediction"].equals(second.filter(early)["prediction"])
+    assert first["prediction"].to_numpy() == pytest.approx(plain["prediction"].to_numpy(), abs=1e-6)
+
+
+def test_a_table_is_streamed_once_unless_shuffled():
+    settings = {"datasets": "diabetes", "learners": "average", "seeds": 40, "steps": 441}
+    assert study(**settings).steps["seed"].n_unique() == 1
+    shuffled = row(study(shuffle=True, **settings), "average")
+    y = load_diabetes().target
+    # More shuffles of the same 442 rows cannot make the interval narrower than those rows allow.
+    floor = 1.96 * abs(y - y.mean()).std() / np.sqrt(442)
+    assert shuffled["mean_loss_high"] - shuffled["mean_loss"] == pytest.approx(floor, rel=0.15)
+
+
+def test_a_table_in_the_other_studies():
+    plateau = study(regret.Plateau, datasets="diabetes", learners="linear", seeds=3)
+    assert plateau.summary["step"].max() == 342 and plateau.steps["query"].max() == 99
+    compare = study(regret.Compare, datasets="diabetes", seeds=2)
+    assert "knn_scaled" in compare.summary["learner"]
