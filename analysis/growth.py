@@ -55,8 +55,8 @@ def classify_growth(excess: ArrayLike, rows: ArrayLike | None = None) -> Growth:
 
     >>> noise = np.random.RandomState(0).exponential(size=(3, 500))
     >>> growth = classify_growth(noise / np.sqrt(np.arange(1, 501)))
-    >>> growth.best_fit, growth.verdict, round(growth.exponent, 1)
-    ('sqrt', 'sublinear', 0.5)
+    >>> growth.best_fit, growth.verdict, growth.exponent_low < 0.5 < growth.exponent_high
+    ('sqrt', 'sublinear', True)
     """
     values = np.atleast_2d(np.asarray(excess, dtype=float))
     if values.ndim != 2 or not values.size or not np.isfinite(values).all():

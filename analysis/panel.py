@@ -47,24 +47,26 @@ class Panel:
         self.steps: Ints = self._axes[1]
         self.rows: Ints | None = None
         if not questions["row"].has_nulls():
-            self.rows = np.nan_to_num(self.array(questions, "row")).astype(np.int64)
+            self.rows = np.nan_to_num(self.array(questions, questions["row"])).astype(np.int64)
         self.loss: dict[str, Floats] = {}
         self.invalid: dict[str, int] = {}
         self.unreliable: set[str] = set()
         for (name,), rows in steps.partition_by("learner", as_dict=True).items():
             learner = str(name)
-            loss = self.array(rows, "loss")
-            invalid = self.array(rows.filter(pl.col("status") == "invalid"), "loss") >= 0
+            loss = self.array(rows, rows["loss"])
+            invalid = self.array(rows, rows["status"] == "invalid") == 1
             if drop_runs:
                 loss[invalid.any(axis=(1, 2))] = np.nan
             self.loss[learner], self.invalid[learner] = loss, int(invalid.sum())
             if np.isnan(loss).all() or (not drop_runs and invalid.sum() > MOST_INVALID * len(rows)):
                 self.unreliable.add(learner)
 
-    def array(self, frame: pl.DataFrame, column: str) -> Floats:
+    def array(self, frame: pl.DataFrame, column: pl.Series) -> Floats:
+        """`column`, laid out by the seeds, steps and queries of `frame`."""
         values = np.full(self._shape, np.nan)
-        at = zip(self._axes, ("seed", "step", "query"), strict=True)
-        values[tuple(np.searchsorted(axis, frame[name]) for axis, name in at)] = frame[column]
+        axes = zip(self._axes, ("seed", "step", "query"), strict=True)
+        at = tuple(axis.searchsorted(frame[name].to_numpy()) for axis, name in axes)
+        values[at] = column.to_numpy()
         return values
 
     @cached_property

@@ -1,9 +1,11 @@
 """The one question that every study asks: given these examples, what is this one's target?"""
 
 import hashlib
+import zlib
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -89,18 +91,27 @@ class Case:
     def keys(self) -> Keys:
         """For each question, a hash of all that its answer can depend on."""
         stream, questions = self.stream, self.questions
-        table = np.column_stack([stream.y, stream.X]).astype("<f8")
-        examples = table[np.arange(table.shape[1]) <= stream.known[:, None]].data
-        ends = np.cumsum(stream.known + 1)[questions.stop - 1].tolist()
-        widths = stream.known[questions.stop - 1].tolist()
-        names = {width: repr(stream.columns[:width]).encode() for width in set(widths)}
-        places = np.column_stack([questions.step, questions.start, questions.stop]).astype("<i8")
+        widths = stream.known[questions.stop - 1]
+        distinct, which = np.unique(widths, return_inverse=True)
+        names = [zlib.crc32(repr(stream.columns[:width]).encode()) for width in distinct]
+        places = [questions.step, questions.start, questions.stop, np.array(names)[which]]
+        # Column by column, so that the columns which a history knows of come first.
+        queries = stream.X[questions.asked].transpose(0, 2, 1).reshape(len(questions), -1)
+        asked, bounds = _ragged([*places, queries], len(places) + widths * questions.count)
+        examples, ends = _ragged([stream.y, stream.X], 1 + stream.known)
         history, hashed, keys = hashlib.sha256(), 0, []
-        for end, width, place, row in zip(ends, widths, places, questions.row, strict=True):
+        for end, (a, b) in zip(
+            ends[questions.stop].tolist(), pairwise(bounds.tolist()), strict=True
+        ):
             history.update(examples[hashed:end])
-            hashed = end
-            key = history.copy()
-            queries = table[row : row + questions.count, 1 : width + 1]
-            key.update(place.tobytes() + names[width] + queries.tobytes())
-            keys.append(key.digest()[:8])
-        return np.frombuffer(b"".join(keys), dtype="<u8")
+            hashed, key = end, history.copy()
+            key.update(asked[a:b])
+            keys.append(key.digest())
+        return np.frombuffer(b"".join(keys), dtype="<u8")[::4].copy()
+
+
+def _ragged(columns: list[NDArray[Any]], lengths: Ints) -> tuple[bytes, Ints]:
+    """The first `lengths` values of each row as bytes, and the offset at which each row starts."""
+    table = np.column_stack(columns).astype("<f8")
+    kept = table[np.arange(table.shape[1]) < lengths[:, None]]
+    return kept.tobytes(), 8 * np.concatenate([[0], np.cumsum(lengths)])

@@ -20,7 +20,7 @@ _NUMBER: dict[DecimalMark, str] = {
     for mark, other in zip(get_args(DecimalMark), ",.", strict=True)
 }
 _DATE_LIKE = (
-    r"^(\d{4}-\d\d$|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}\b"
+    r"^(\d{4}-\d\d$|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}\b|[A-Za-z]{3,9} \d{1,2},? \d{4}\b)"
 )
 _DAYS = [

@@ -3,12 +3,13 @@
 import csv
 import io
 import itertools
+import json
 import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import charset_normalizer
+import chardet
 import fastexcel
 import polars as pl
 
@@ -19,6 +20,7 @@ MAX_ROWS = 5_000_000
 MAX_COLUMNS = 2_000
 UNNAMED = "unnamed column "
 _HEADER_WITHIN = 100
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "cp1252")
 _SEPARATORS = ",;\t|"
 
 
@@ -65,8 +67,7 @@ def read(path: Path, column: str, encoding: str | None = None) -> Sheet:
                 _check_size(scan.select(pl.len()).collect().item(), len(scan.collect_schema()))
                 return Sheet.of(scan.collect())
             case ".jsonl" | ".ndjson" | ".json":
-                lines = read_text(path, encoding).encode()
-                return Sheet.of(pl.read_ndjson(lines, infer_schema_length=None))
+                return _json_lines(read_text(path, encoding))
             case ".xlsx" | ".xlsm" | ".xls" | ".ods":
                 return _workbook(path, column)
             case _:
@@ -82,15 +83,14 @@ def read_text(path: Path, encoding: str | None = None) -> str:
     data = path.read_bytes()
     if encoding is None:
         # Left free, the detector reads a mostly numeric French file as Chinese or Thai.
-        candidates = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-        match = charset_normalizer.from_bytes(data, cp_isolation=candidates, threshold=1).best()
-        if match is None:
-            raise InputError(f"{path} is not UTF-8, UTF-16 or Windows-1252 text: give --encoding.")
-        encoding = match.encoding
+        found = chardet.detect(data, include_encodings=_ENCODINGS, max_bytes=len(data) + 1)
+        encoding = found["encoding"] or "utf-8"
     try:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
-        raise InputError(f"Cannot read {path} as {encoding} ({error}): check --encoding.") from None
+        raise InputError(
+            f"Cannot read {path} as {encoding} ({error}): give its --encoding."
+        ) from None
 
 
 def _check_size(rows: int, columns: int) -> None:
@@ -165,6 +165,25 @@ def _hand_typed(body: str, separator: str, header_row: int) -> pl.DataFrame:
             )
     padded = [(row + [""] * width)[:width] for row in rows]
     return pl.DataFrame(padded, orient="row", schema={str(i): pl.String for i in range(width)})
+
+
+def _json_lines(text: str) -> Sheet:
+    """Python's parser, since polars refuses the NaN that Python writes, and names no line."""
+    lines, records = text.split("\n"), []
+    _check_size(len(lines) - 1, 0)
+    for number, line in enumerate(lines, 1):
+        try:
+            records.append(json.loads(line) if line.strip() else {})
+        except json.JSONDecodeError as error:
+            raise InputError(f"Line {number} is not one JSON object: {error.msg}.") from None
+        if not isinstance(records[-1], dict):
+            raise InputError(f"Line {number} is not one JSON object, as JSON Lines needs.")
+    names = dict.fromkeys(itertools.chain.from_iterable(records))
+    _check_size(0, len(names))
+    if not names:
+        raise InputError("The file is empty.")
+    columns = {name: [record.get(name) for record in records] for name in names}
+    return Sheet.of(pl.DataFrame(columns, strict=False))
 
 
 def _workbook(path: Path, column: str) -> Sheet:

@@ -54,9 +54,9 @@ class Synthetic:
 
     def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
         concept, paper = self._paper_draw(seed, _PAPER_ROWS + _PAPER_HELD_OUT)
-        later = concept.draw(RandomState([seed, _LATER]), max(rows - _PAPER_ROWS, 0))
-        held_out = concept.draw(RandomState([seed, _QUERIES]), queries)
-        features = np.vstack([paper[_PAPER_HELD_OUT:][:rows], later, held_out])
+        beyond = [(_LATER, rows - _PAPER_ROWS), (_QUERIES, queries)]
+        more = [concept.draw(RandomState([seed, word]), n) for word, n in beyond if n > 0]
+        features = np.vstack([paper[_PAPER_HELD_OUT:][:rows], *more])
         return self._stream(seed, concept, features, queries)
 
     def split(self, seed: int, rows: int) -> Stream:

@@ -57,7 +57,7 @@ def test_the_files_show_the_latest_command():
     [
         ("simulate --steps 0", "--steps: should be greater than or equal to 1"),
         ("simulate --steps 2000000", "less than or equal to 1000000"),
-        ("simulate --steps 1000000 --seeds 100", "the limit is 50,000,000"),
+        ("simulate --steps 1000000 --seeds 100", "the limit is 20,000,000"),
         ("simulate --steps many", "--steps: should be a valid integer"),
         ("simulate --stepz 5", "--steps"),
         ("simulate --datasets freidman1", "Did you mean 'friedman1'"),

@@ -8,6 +8,7 @@ import signal
 import sqlite3
 import subprocess
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
@@ -85,6 +86,16 @@ def test_a_failing_learner_and_a_dying_worker_cost_only_their_own_steps():
     assert "worker process died" in results.problems[1] and not results.complete
 
 
+def test_work_that_was_underestimated_is_cut_up_and_moved_to_workers(monkeypatch, fits):
+    expected = study(learners="lasso", steps=40, out="expected").steps
+    monkeypatch.setitem(
+        catalog.CATALOG, "lasso", replace(catalog.CATALOG["lasso"], milliseconds=1e-6)
+    )
+    monkeypatch.setattr(refits, "_LONGEST_TASK", 1e-6)
+    monkeypatch.setattr(refits, "_WORKER_START_SECONDS", 1e-4)
+    assert study(learners="lasso", steps=40).steps.equals(expected) and len(fits) == 40 + 1
+
+
 def wait_for(condition):
     deadline = time.monotonic() + 60
     while not condition():
@@ -126,8 +137,14 @@ def test_a_stopped_run_resumes_to_the_same_results(server, how):
     server.respond = lambda seen: None
     assert shell(line).returncode == 0 and len(server.seen) == 120 + 4
     unbroken = study(
-        **{"seeds": 2, "steps": 60, "learners": "bagging,linear", "plain": True, "out": "unbroken"},
-        **{"comparator": "truth", "llm": "compatible:m", "base_url": server.url},
+        seeds=2,
+        steps=60,
+        learners="bagging,linear",
+        plain=True,
+        out="unbroken",
+        comparator="truth",
+        llm="compatible:m",
+        base_url=server.url,
     )
     assert pl.read_parquet("run/steps.parquet").equals(unbroken.steps)
 

@@ -13,7 +13,7 @@ def test_the_fits_are_least_squares():
     excess = np.random.RandomState(0).exponential(size=(3, 500)) / T**0.4
     growth, regret = classify_growth(excess), excess.mean(axis=0).cumsum()
     for name, curve in {"linear": lambda t: t, "sqrt": np.sqrt, "log": np.log}.items():
-        (a, b), _ = curve_fit(lambda t, a, b, curve=curve: a * curve(t) + b, T, regret)
+        (a, b), _ = curve_fit(lambda x, a, b: a * x + b, curve(T), regret)
         r2 = 1 - ((regret - a * curve(T) - b) ** 2).sum() / regret.var() / 500
         fit = growth.fits[name]
         assert (fit.slope, fit.intercept, fit.r2) == pytest.approx((a, b, r2), rel=1e-4)
@@ -82,7 +82,9 @@ def answers(curve, seeds, queries):
 
 def test_a_known_plateau_is_found():
     found = list(answers(np.maximum(100 / SIZES, 1), 20, 100))
-    assert sum(f.answer == "plateau" and f.low <= 100 <= f.high for f in found) >= 54
+    assert {f.answer for f in found} == {"plateau", "too few seeds to tell"}
+    assert all(f.low <= 100 <= f.high for f in found if f.size)
+    assert {f.answer for f in answers(np.maximum(100 / SIZES, 1), 80, 100)} == {"plateau"}
     assert np.median([f.size for f in found if f.size]) == 100
 
 

@@ -22,7 +22,7 @@ def test_every_learner_passes_the_suite(name):
 def test_the_suite_catches_what_it_should():
     with pytest.raises(AssertionError, match="does not repeat"):
         regret.check_learner(lambda history, query: np.random.rand())
-    with pytest.raises(AssertionError, match="one example.*IndexError"):
+    with pytest.raises(AssertionError, match=r"one example.*IndexError"):
         regret.check_learner(lambda history, query: history.y[1])
     with pytest.raises(AssertionError, match="finite prediction on a constant target"):
         regret.check_learner(lambda h, query: None if h.y[-1] == 2.5 else 0.0)

@@ -71,7 +71,7 @@ def test_models_run_side_by_side_each_with_its_own_settings(ask, server):
     other = FakeServer()
     other.respond = lambda seen: "7"
     second = regret.LLM(
-        model="mistral:x", base_url=other.url, params={"random_seed": 3}, **{"price": [1, 1]}
+        model="mistral:x", base_url=other.url, params={"random_seed": 3}, price=[1, 1]
     )
     results = ask(["compatible:m", second], budget=1)
     other.close()
@@ -189,7 +189,7 @@ def test_a_window_lets_a_model_run_past_its_context(ask, server):
     assert len(predictions(ask(steps=60, window=8), "compatible:m")) == 60
 
 
-@pytest.mark.parametrize("cut", [lambda tokens: 500, lambda tokens: 254], ids=["clamps", "halves"])
+@pytest.mark.parametrize("cut", [lambda tokens: 500, lambda tokens: 260], ids=["clamps", "halves"])
 @pytest.mark.parametrize(
     "settings",
     [

@@ -221,7 +221,7 @@ def test_importing():
         regret.InputError, match=r"Row 5 of p.csv \(old, original1, seed 1, step 4\)"
     ):
         add(rows.with_columns(pl.col("target") + (pl.col("step") >= 4) * 0.01))
-    with pytest.raises(regret.InputError, match="Row 22 .* repeats"):
+    with pytest.raises(regret.InputError, match=r"Row 22 .* repeats"):
         add(pl.concat([rows, rows]))
     with pytest.raises(regret.InputError, match="needs a column `step`"):
         add(rows.drop("step"))

@@ -158,6 +158,15 @@ def test_a_workbook_keeps_digits_and_dates_and_names_a_stray_word():
         table.prepare("b", files.read(Path("b.xlsx"), "y"), "y")
 
 
+def test_json_lines_as_python_writes_them():
+    lines = '{"x": 1, "y": 1}\n\n{"y": 2.5, "x": NaN}\n{"x": "4.5", "y": 3}\n'
+    assert read(lines, "t.jsonl").frame.rows() == [(1, 1), (None, 2.5), (4.5, 3)]
+    with pytest.raises(regret.InputError, match="Row 5, column 'x': 'ten'"):
+        read(lines + '{"x": "ten", "y": 1}', "t.jsonl")
+    with pytest.raises(regret.InputError, match="Line 5 is not one JSON object"):
+        read(lines + '{"x": 1, "y"', "t.jsonl")
+
+
 def test_another_encoding_can_be_named():
     Path("r.csv").write_bytes("город,y\nМосква,1\nКиев,2\n".encode("cp1251"))  # noqa: RUF001
     assert files.read(Path("r.csv"), "y", "cp1251").frame["город"][0] == "Москва"

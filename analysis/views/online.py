@@ -80,9 +80,9 @@ class _Online(View):
         self.cells: dict[tuple[str, str], _Cell] = {}
         for panel in self.panels:
             mine = comparator.filter(pl.col("dataset") == panel.dataset)
-            best = panel.array(mine, "comparator_loss")[..., 0]
-            error = panel.array(panel.questions, "average") - panel.array(panel.questions, "target")
-            average = loss_of(error, context.loss)[..., 0]
+            best, asked = panel.array(mine, mine["comparator_loss"])[..., 0], panel.questions
+            error = panel.array(asked, asked["average"] - asked["target"])[..., 0]
+            average = loss_of(error, context.loss)
             for learner in filter(panel.loss.__contains__, self.learners):
                 self.cells[panel.dataset, learner] = self._cell(panel, learner, best, average)
 

@@ -4,6 +4,8 @@ import asyncio
 import math
 from collections import deque
 from collections.abc import Sequence
+from contextlib import AbstractAsyncContextManager
+from functools import partial
 
 import cloudpickle
 import numpy as np
@@ -12,7 +14,6 @@ from regret.engine import slots
 from regret.engine.tasks import Outcome, Task, describe
 from regret.engine.work import Piece, Work
 from regret.progress import Progress
-from regret.questions import Case
 from streams.errors import InputError
 from streams.stream import Floats
 
@@ -37,39 +38,58 @@ class _Backlog:
     def refill(self) -> None:
         work = self.work
         self.pieces = deque(work.pending())
-        self.units = sum(self._units(piece).sum() for piece in self.pieces)
         self.pace = (work.milliseconds or 20) / 1000
         """Seconds for each unit."""
-        if work.fast:  # Roughly what the paths gain on trees, and on the rest.
-            self.pace /= 25 if self.pace > 0.01 else 200
+        # Updating costs the same at any step. The tree paths gain about 25 times.
+        self._flat = work.fast and self.pace < 0.01
+        if work.fast:
+            self.pace = 1.5e-6 if self._flat else self.pace / 25
+        self.units = sum(self._units(piece).sum() for piece in self.pieces)
         self.measured = False
 
     def _units(self, piece: Piece) -> Floats:
+        """What each question costs, beside one with 250 examples."""
         questions = self.work.cases[piece[0]].questions
-        return (100 + questions.stop[piece[1]] - questions.start[piece[1]]) / 350
+        examples = questions.stop[piece[1]] - questions.start[piece[1]]
+        return np.ones(len(examples)) if self._flat else (100 + examples) / 350
 
     @property
     def seconds(self) -> float:
         return float(self.units * self.pace) if self.pieces else 0.0
 
-    def take(self, seconds: float) -> tuple[list[Piece], float]:
+    def take(self, seconds: float) -> list[Piece]:
         allowance = (seconds if self.measured else _SHORTEST_TASK) / self.pace
         taken, spent = [], 0.0
         while self.pieces and spent < allowance:
             number, which = piece = self.pieces.popleft()
             costs = self._units(piece).cumsum()
             count = int(np.searchsorted(costs, allowance - spent)) + 1
-            if count < len(which) and not getattr(self.work.learner, "in_order", False):
+            if count < len(which) and not self.work.learner.in_order:
                 self.pieces.appendleft((number, which[count:]))
                 which = which[:count]
             taken.append((number, which))
             spent += costs[len(which) - 1]
         self.units -= spent
-        return taken, spent
+        return taken
 
-    def measure(self, units: float, seconds: float) -> None:
-        pace = max(seconds / units, 1e-9)
+    def settle(self, pieces: list[Piece], outcome: Outcome) -> None:
+        """Take back what a task postponed, and learn from what the rest of it cost."""
+        units = 0.0
+        for (number, which), later in reversed([*zip(pieces, outcome.postponed, strict=True)]):
+            costs = self._units((number, which))
+            units += costs[~later].sum()
+            if later.any():
+                self.pieces.appendleft((number, which[later]))
+                self.units += costs[later].sum()
+        pace = max(outcome.seconds / units, 1e-9)
         self.pace, self.measured = (self.pace + pace) / 2 if self.measured else pace, True
+
+    def distrust(self, fault: str) -> bool:
+        """If the fast path has a fault, start again without it."""
+        if fault:
+            self.work.distrust(fault)
+            self.refill()
+        return bool(fault)
 
     def check(self) -> Task:
         """A few of the run's own questions, the same ones at every resumption."""
@@ -81,33 +101,50 @@ class _Backlog:
 
 
 class _Scheduler:
-    def __init__(self, backlogs: list[_Backlog], progress: Progress, width: int) -> None:
-        self._backlogs, self._progress, self._width = backlogs, progress, width
+    def __init__(self, backlogs: list[_Backlog], progress: Progress) -> None:
+        self._backlogs, self._progress, self._width = backlogs, progress, 1
         self._unchecked = [backlog for backlog in backlogs if backlog.work.fast]
         self._total = sum(backlog.work.missing for backlog in backlogs)
         self._done = 0
 
-    async def check(self, slot: slots.Slot) -> None:
+    @property
+    def seconds(self) -> float:
+        """What is left, on one core."""
+        return sum(backlog.seconds for backlog in self._backlogs)
+
+    async def run(
+        self, place: AbstractAsyncContextManager[list[slots.Slot]], most_seconds: float = math.inf
+    ) -> None:
+        """Work until nothing is left, or until what is left proves to be over `most_seconds`."""
+        async with place as available:
+            self._width = len(available)
+            for phase in (self._check, partial(self._answer, most_seconds=most_seconds)):
+                async with asyncio.TaskGroup() as group:
+                    for slot in available:
+                        group.create_task(phase(slot))
+
+    async def _check(self, slot: slots.Slot) -> None:
         while self._unchecked:
             backlog = self._unchecked.pop()
             try:
-                fault = (await slot(backlog.check())).fast_path_fault
+                outcome = await slot(backlog.check())
             except Exception as error:
                 # Nothing was learnt of the path, so nothing is answered by it.
-                backlog.work.error, fault = describe(error), ""
+                backlog.work.error = describe(error)
                 backlog.pieces.clear()
-            if fault:
-                backlog.work.distrust(fault)
-                backlog.refill()
+            else:
+                backlog.distrust(outcome.fast_path_fault)
 
-    async def answer(self, slot: slots.Slot) -> None:
-        while backlog := next((backlog for backlog in self._backlogs if backlog.pieces), None):
+    async def _answer(self, slot: slots.Slot, most_seconds: float) -> None:
+        while 0 < (left := self.seconds) <= most_seconds:
+            backlog = next(backlog for backlog in self._backlogs if backlog.pieces)
             work = backlog.work
             # Tasks shrink as the end nears, so that no core is left waiting for another.
-            seconds = min(max(self._seconds_left() / 4, _SHORTEST_TASK), _LONGEST_TASK)
-            pieces, units = backlog.take(seconds)
-            cases: list[Case] = [work.cases[number].part(which) for number, which in pieces]
-            task = Task(backlog.learner, work.fast, cases)
+            seconds = min(max(left / self._width / 4, _SHORTEST_TASK), _LONGEST_TASK)
+            pieces = backlog.take(seconds)
+            cases = [work.cases[number].part(which) for number, which in pieces]
+            limit = math.inf if work.learner.in_order else 2 * _LONGEST_TASK
+            task = Task(backlog.learner, work.fast, cases, seconds=limit)
             try:
                 outcome = await slot(task)
             except Exception as error:
@@ -115,46 +152,35 @@ class _Scheduler:
                 if work.crashes >= _MOST_CRASHES:
                     backlog.pieces.clear()
                 continue
-            if task.fast == work.fast:
-                backlog.measure(units, outcome.seconds)
-                self._record(backlog, pieces, outcome)
+            if task.fast == work.fast and not backlog.distrust(outcome.fast_path_fault):
+                backlog.settle(pieces, outcome)
+                self._record(work, pieces, outcome)
 
-    def _record(self, backlog: _Backlog, pieces: list[Piece], outcome: Outcome) -> None:
-        work = backlog.work
-        if outcome.fast_path_fault:
-            work.distrust(outcome.fast_path_fault)
-            backlog.refill()
-            return
+    def _record(self, work: Work, pieces: list[Piece], outcome: Outcome) -> None:
         work.error = work.error or outcome.error
         finished = [(n, which[ok]) for (n, which), ok in zip(pieces, outcome.done, strict=True)]
         work.record(finished, [a[ok] for a, ok in zip(outcome.answers, outcome.done, strict=True)])
         self._done = min(self._done + sum(len(which) for _, which in finished), self._total)
-        self._progress.update("Fitting", self._done, self._total, self._seconds_left())
-
-    def _seconds_left(self) -> float:
-        return sum(backlog.seconds for backlog in self._backlogs) / self._width
+        self._progress.update("Fitting", self._done, self._total, self.seconds / self._width)
 
 
 async def refit_all(
     works: Sequence[Work], workers: int | None, cluster: str | None, progress: Progress
 ) -> None:
     """Answer all that the works lack, in their order. A failure costs only its own task's steps."""
-    backlogs = [_Backlog(work) for work in works if work.missing]
-    if not backlogs:
+    works = [work for work in works if work.missing]
+    if not works:
         return
-    seconds = sum(backlog.seconds for backlog in backlogs)
+    if any(work.fast for work in works):
+        progress.note(
+            "Checking the fast paths against plain refits. Their first use compiles them."
+        )
+    scheduler = _Scheduler([*map(_Backlog, works)], progress)
     # A user's learner always gets a worker: it might crash the process, or never return.
-    ours = all(backlog.work.milliseconds for backlog in backlogs)
-    if cluster:
-        place = slots.cluster(cluster)
-    elif ours and seconds < _WORKER_START_SECONDS:
-        place = slots.in_process()
-    else:
-        worthwhile = math.ceil(seconds) if ours else sum(work.missing for work in works)
-        place = slots.processes(min(workers or slots.cores(), worthwhile))
-    async with place as available:
-        scheduler = _Scheduler(backlogs, progress, len(available))
-        for phase in (scheduler.check, scheduler.answer):
-            async with asyncio.TaskGroup() as group:
-                for slot in available:
-                    group.create_task(phase(slot))
+    ours = all(work.milliseconds for work in works)
+    if ours and not cluster and scheduler.seconds < _WORKER_START_SECONDS:
+        await scheduler.run(slots.in_process(), 3 * _WORKER_START_SECONDS)
+    if scheduler.seconds:
+        worthwhile = math.ceil(scheduler.seconds) if ours else sum(work.missing for work in works)
+        count = min(workers or slots.cores(), worthwhile)
+        await scheduler.run(slots.cluster(cluster) if cluster else slots.processes(count))

@@ -1,5 +1,6 @@
 """What a worker is sent, and what it does with it."""
 
+import math
 import pickle
 import time
 import warnings
@@ -26,6 +27,8 @@ TOLERANCE = 1e-6
 class Outcome:
     answers: list[Floats] = field(default_factory=list)
     done: list[NDArray[np.bool_]] = field(default_factory=list)
+    postponed: list[NDArray[np.bool_]] = field(default_factory=list)
+    """Not tried, because time ran out. What is neither done nor postponed has failed."""
     error: str = ""
     fast_path_fault: str = ""
     seconds: float = 0.0
@@ -39,6 +42,8 @@ class Task:
     cases: list[Case]
     check: bool = False
     """Refit every question, and compare the fast path's answers."""
+    seconds: float = math.inf
+    """Refits stop after this long, so that a wrong estimate of their cost does no harm."""
     versions: tuple[str, ...] = field(default_factory=numeric_versions)
 
     def run(self) -> Outcome:
@@ -48,11 +53,11 @@ class Task:
         with _quiet_and_single_threaded():
             began = time.perf_counter()
             for case in self.cases:
-                self._answer(learner, case, outcome)
+                self._answer(learner, case, outcome, began + self.seconds)
             outcome.seconds = time.perf_counter() - began
         return outcome
 
-    def _answer(self, learner: Learner, case: Case, outcome: Outcome) -> None:
+    def _answer(self, learner: Learner, case: Case, outcome: Outcome, deadline: float) -> None:
         answers = case.questions.blank()
         try:
             if self.fast and (path := learner.fast_path()):
@@ -63,8 +68,14 @@ class Task:
         quick, done = answers.copy(), np.ones(len(answers), dtype=bool)
         refit = np.flatnonzero(np.isnan(answers).any(axis=1) | self.check)
         plain = learner.answer(Case(case.stream, case.questions[refit]))
-        for question, answer in zip(refit.tolist(), plain, strict=True):
+        postponed = ~done
+        for place, question in enumerate(refit.tolist()):
+            # Each task refits at least once, or it could be postponed for ever.
+            if (place or outcome.done) and time.perf_counter() > deadline:
+                done[refit[place:]], postponed[refit[place:]] = False, True
+                break
             try:
+                answer = next(plain)
                 if isinstance(answer, Exception):
                     raise answer
                 answers[question] = as_numbers(answer, case.questions.count)
@@ -75,6 +86,7 @@ class Task:
             outcome.fast_path_fault = f"it differed from a refit by {gap:.1g}"
         outcome.answers.append(answers)
         outcome.done.append(done)
+        outcome.postponed.append(postponed)
 
 
 def disagreement(fast: Floats, plain: Floats, targets: Floats) -> float:

@@ -70,9 +70,8 @@ class Work:
         return sum(len(done) - int(np.count_nonzero(done)) for done in self.done)
 
     def pending(self) -> list[Piece]:
-        replay = getattr(self.learner, "in_order", False)
         return [
-            (number, np.flatnonzero(~done | replay))
+            (number, np.flatnonzero(~done | self.learner.in_order))
             for number, done in enumerate(self.done)
             if not done.all()
         ]

@@ -44,7 +44,7 @@ def check_learner(learner: Any) -> None:
     first = predictions(stream, everything, "a stream that starts with one example")
     again = predictions(stream, everything, "a second run")
     _require((first == again).all(), subject, "does not repeat its predictions: seed it")
-    if not getattr(subject, "in_order", False):
+    if not subject.in_order:
         resumed = predictions(stream, everything[half:], "a resumed run")
         _require((first[half:] == resumed).all(), subject, "keeps state between steps")
 

@@ -36,6 +36,7 @@ class AsyncFunction:
     function: Callable[[History, Floats], Awaitable[float]]
     name: str
     kind = "supervised"
+    in_order = False
 
     async def predict(self, history: History, queries: Floats) -> ArrayLike:
         return [await self.function(copy.deepcopy(history), query.copy()) for query in queries]

@@ -17,7 +17,6 @@ from regret.llm.faults import Fatal, Overflow, Passing
 from regret.llm.local import LocalModel
 from regret.llm.reply import Reply
 from regret.llm.series import TRUNCATED, Ask, Series
-from regret.llm.server import Server
 from regret.llm.spec import LLM, PromptStyle
 from regret.llm.truncation import Seen, truncated_among
 from regret.progress import Counter, Progress
@@ -117,6 +116,8 @@ class LLMLearner:
     def connect(self) -> None:
         """Find the key or the libraries that the pending requests need, and send nothing."""
         if pending := self.pending():
+            from regret.llm.server import Server  # aiohttp is slow to import.
+
             self.client.backend = (
                 LocalModel(self.llm, self._explained)
                 if self.llm.provider.wire == "local"

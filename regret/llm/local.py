@@ -114,11 +114,11 @@ class LocalModel:
             attention_mask=torch.ones_like(inputs),
             stopping_criteria=[answered],
             return_dict_in_generate=True,
-            **({"past_key_values": self._cache} if shared else {}),
+            **({"cache": self._cache} if shared else {}),
             **sent,
         )
         sequence = output.sequences[0]
-        self._cache, self._cached_ids = output.past_key_values, sequence.tolist()
+        self._cache, self._cached_ids = output.cache, sequence.tolist()
         written = len(sequence) - len(ids)
         reply = Reply(text_of(sequence), "length" if written >= cap else "stop")
         return replace(

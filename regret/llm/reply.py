@@ -18,8 +18,8 @@ _LABEL = rf"{_EDGE}(?:(?i:output){_EDGE}:{_EDGE})?"
 _ALONE = re.compile(rf"{_LABEL}{_NUMBER}{_EDGE}\.?{_EDGE}")
 _ONLY_LABEL = re.compile(_LABEL)
 _STATED = re.compile(
-    r"\b(?:output|answer|estimate|prediction)\b(?:(?!\. ).)*?"
-    r"(?:\bis|\bbe|\boutput(?: value)? of|[:=≈]):?(?: approximately| around| about| roughly)?"
+    r"\b(?:output|answer|estimate|prediction)\b(?:(?: value)? of|(?:(?!\. ).)*?(?:\bis|\bbe|[:=≈]))"
+    r":?(?: approximately| around| about| roughly)?"
     rf"{_EDGE}{_NUMBER}{_EDGE}\.?{_EDGE}$",
     re.IGNORECASE,
 )

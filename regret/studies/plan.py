@@ -21,7 +21,7 @@ from streams.errors import InputError, unknown
 from streams.stream import Source, numbered
 from streams.synthetic import Drift, Synthetic
 
-MAX_PREDICTIONS = 50_000_000
+MAX_PREDICTIONS = 20_000_000
 _ADDRESS_OPTIONS = ("base_url", "api_key_env")
 
 

@@ -2,6 +2,7 @@
 
 import os
 import tomllib
+from functools import cache
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -77,8 +78,14 @@ def dumps(study: Study | Report, names: dict[int, str] | None = None) -> str:
     else:
         settings = study.model_dump(exclude=special, exclude_none=True)
         settings["runs"] = [relative(run) for run in study.runs]
-    versions = {library: version(library) for library in _LIBRARIES}
-    return tomli_w.dumps({"command": study.command, "out": ".", **settings, "versions": versions})
+    return tomli_w.dumps(
+        {"command": study.command, "out": ".", **settings, "versions": _versions()}
+    )
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
 
 
 def _learner(spec: LearnerSpec, name: str) -> str | dict[str, Any]:

@@ -15,7 +15,7 @@ from streams.stream import Floats, Ints
 
 # A step is answered only if a first-order bound on the rounding error of scikit-learn's solver,
 # and of ours, is below this share of the targets' spread.
-_ACCURACY = 2e-7
+_ACCURACY = 5e-8
 # With more columns than this and few examples, the refit's decomposition is the smaller one.
 _WIDE = 40
 

@@ -1,0 +1,86 @@
+"""Timing of commands and studies, and the serial scikit-learn loop that they are compared with."""
+
+import contextlib
+import subprocess
+import sys
+import tempfile
+import time
+import warnings
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+import psutil
+from threadpoolctl import threadpool_limits
+
+from regret.engine.tasks import disagreement
+from regret.learners.base import reveal
+from regret.learners.estimator import Estimator
+
+
+class Run(NamedTuple):
+    seconds: float
+    steps: pl.DataFrame
+    megabytes: float = 0
+    """The peak resident memory of all processes together."""
+    store_megabytes: float = 0
+
+
+def timed(function):
+    began = time.perf_counter()
+    result = function()
+    return time.perf_counter() - began, result
+
+
+def api(kind, **settings):
+    """A study in a new folder, without its report."""
+    with tempfile.TemporaryDirectory() as out:
+        seconds, results = timed(lambda: kind(out=out, **settings).run(quiet=True, report=False))
+    assert results.complete, results.problems
+    return Run(seconds, results.steps)
+
+
+def command(line):
+    """A whole command in a new folder, from the interpreter's start to the report."""
+    with tempfile.TemporaryDirectory() as out:
+        began, peak = time.perf_counter(), 0
+        arguments = [sys.executable, "-m", "regret", *line.split(), "--out", out]
+        run = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+        while run.poll() is None:
+            with contextlib.suppress(psutil.Error):
+                family = [run, *run.children(recursive=True)]
+                peak = max(peak, sum(process.memory_info().rss for process in family))
+            time.sleep(0.1)
+        seconds = time.perf_counter() - began
+        assert run.returncode == 0, line
+        stored = Path(out, "store.sqlite").stat().st_size
+        return Run(seconds, pl.read_parquet(Path(out, "steps.parquet")), peak / 1e6, stored / 1e6)
+
+
+def serial(learner, cases, sample, steps=None):
+    """Seconds that a loop would take on one core, from an even sample of its fits.
+
+    Only `fit` and `predict` are timed. Also gives the largest gap from the predictions in `steps`.
+    """
+    fits = [(case, at) for case in cases for at in range(len(case.questions))]
+    # Golden-ratio spacing never falls into step with the streams' length.
+    picks = np.unique((np.arange(1, sample + 1) * 0.6180339887 % 1 * len(fits)).astype(int))
+    picks = range(len(fits)) if sample >= len(fits) else picks
+    seconds = gap = 0.0
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        for case, at in (fits[pick] for pick in picks):
+            history, queries = next(reveal(case.stream, case.questions[at : at + 1]))
+            bare = isinstance(learner, Estimator) and len(history.y) >= learner.min_examples
+            model = learner.fresh(len(history.y)) if bare else None
+            began = time.perf_counter()
+            if bare:
+                plain = model.fit(history.X, history.y).predict(queries)
+            else:
+                plain = learner.predict(history, queries)
+            seconds += time.perf_counter() - began
+            if steps is not None:
+                where = {"dataset": case.stream.dataset, "seed": case.stream.seed}
+                ours = steps.filter(**where, learner=learner.name, step=history.step)["prediction"]
+                gap = max(gap, disagreement(ours.to_numpy(), plain, case.stream.y))
+    return seconds * len(fits) / len(picks), gap

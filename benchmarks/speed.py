@@ -1,0 +1,268 @@
+"""Each figure in docs/benchmarks.md, measured beside its baseline.
+
+python -m benchmarks.speed [SECTION...]
+"""
+
+import asyncio
+import multiprocessing
+import os
+import sys
+import tempfile
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+import regret
+from analysis.tables import Table
+from benchmarks.measure import api, command, serial, timed
+from regret.engine.refits import refit_all
+from regret.engine.work import Work
+from regret.learners import catalog
+from regret.progress import Progress
+from regret.questions import Case, Questions
+from regret.store import Store
+from regret.studies.plan import make_plan
+from streams import files, table
+from tests.fake_server import FakeServer, PromptCache
+
+DEFAULT = catalog.GROUPS["default"]
+
+
+def show(title, header, rows):
+    print(Table(title, header, [[*map(str, row)] for row in rows]).markdown(), flush=True)
+
+
+def loop(cases, steps, sample=150):
+    seconds, gaps = zip(
+        *(serial(catalog.build(n), cases, sample, steps) for n in DEFAULT), strict=True
+    )
+    return sum(seconds), max(gaps)
+
+
+def studies():
+    rows = []
+    for steps in (500, 100):
+        cases = make_plan(regret.Simulate(steps=steps)).cases
+        run = command(f"simulate --steps {steps}")
+        seconds, gap = loop(cases, run.steps)
+        whole = [Case(case.stream, Questions.prefixes([steps + 1], 0, steps + 1)) for case in cases]
+        for name, entry in catalog.CATALOG.items():
+            seconds += serial(catalog.build(name), whole, 7)[0] if entry.candidate_rows else 0
+        rows.append(
+            [f"simulate --steps {steps}", seconds, run.seconds, gap, f"{run.megabytes:,.0f}"]
+        )
+    for kind in (regret.Compare, regret.Plateau):
+        run = api(kind)
+        seconds, gap = loop(make_plan(kind()).cases, run.steps)
+        rows.append([f"{kind.command}, no report", seconds, run.seconds, gap, "–"])
+    show(
+        "Whole studies",
+        ["study", "loop, s", "ours, s", "ratio", "largest gap", "memory, MB"],
+        [
+            [n, f"{a:,.0f}", f"{b:.1f}", f"{a / b:.1f}", f"{gap:.0e}", mb]
+            for n, a, b, gap, mb in rows
+        ],
+    )
+
+
+def learners():
+    cases, rows = make_plan(regret.Simulate(steps=500, seeds=1)).cases, []
+    count = sum(len(case.questions) for case in cases)
+    for name in catalog.PAPER:
+        learner = catalog.build(name)
+        if learner.fast_path():
+            run = api(
+                regret.Simulate, steps=500, seeds=1, learners=name, comparator="none", workers=1
+            )
+            seconds, gap = serial(learner, cases, 100, run.steps)
+            times = [f"{1e3 * s / count:.3g}" for s in (seconds, run.seconds)]
+            rows.append([name, *times, f"{seconds / run.seconds:.1f}", f"{gap:.0e}"])
+    show(
+        "Each learner, one worker",
+        ["learner", "loop, ms", "ours, ms", "ratio", "largest gap"],
+        rows,
+    )
+
+
+def river():
+    from river import evaluate, linear_model, metrics, neighbors
+
+    streams = [case.stream for case in make_plan(regret.Simulate(steps=500)).cases]
+    data = [
+        [(dict(enumerate(x)), y) for x, y in zip(s.X.tolist(), s.y.tolist(), strict=True)]
+        for s in streams
+    ]
+    rows = []
+    for name, model in [
+        ("linear", linear_model.BayesianLinearRegression),
+        ("knn_v1", lambda: neighbors.KNNRegressor(engine=neighbors.LazySearch(window_size=500))),
+    ]:
+
+        def score(model=model):
+            for stream in data:
+                evaluate.progressive_val_score(stream, model(), metrics.MAE())
+
+        def engine(name=name):
+            cases = [Case(stream, Questions.online(500)) for stream in streams]
+            with tempfile.TemporaryDirectory() as out, Store(Path(out)) as store:
+                work = Work(catalog.build(name), cases, store, fast=True, milliseconds=1)
+                asyncio.run(refit_all([work], None, None, Progress(quiet=True)))
+                assert not work.missing
+
+        study = partial(api, regret.Simulate, steps=500, learners=name, comparator="none")
+        theirs, *ours = (min(timed(job)[0] for _ in range(5)) for job in (score, engine, study))
+        cells = [f"{s / 10_500 * 1e6:.1f} ({theirs / s:.1f}×)" for s in ours]
+        rows.append([name, f"{theirs / 10_500 * 1e6:.1f}", *cells])
+    show("Microseconds a step", ["learner", "River", "engine and store", "whole study"], rows)
+
+
+def _serve(addresses, cached):
+    server = FakeServer(delay=0 if cached else 0.1, keep=False)
+    if cached:
+        server.respond = PromptCache(cached)
+    addresses.send(server.url)
+    while addresses.recv():
+        addresses.send(server.seen)
+        server.seen.clear()
+
+
+@contextmanager
+def loopback(cached=0):
+    """A server in a process of its own: its address, and a way to get its requests' times."""
+    context = multiprocessing.get_context("spawn")
+    ours, theirs = context.Pipe()
+    process = context.Process(target=_serve, args=(theirs, cached), daemon=True)
+    process.start()
+    try:
+        yield ours.recv(), lambda: ours.send(True) or ours.recv()
+    finally:
+        process.kill()
+
+
+def llm():
+    os.environ.update(OPENAI_API_KEY="for-loopback", ANTHROPIC_API_KEY="for-loopback")
+    rows, line = (
+        [],
+        "simulate --datasets friedman2 --learners none --comparator none --concurrency 32",
+    )
+    with loopback() as (url, arrivals):
+        for steps, seeds, model in [
+            (500, 3, "compatible:m"),
+            (500, 3, "openai:gpt-6-luna --budget 100"),
+            (500, 3, "anthropic:claude-haiku-5-5 --budget 100"),
+            (5000, 1, "compatible:m"),
+        ]:
+            run = command(f"{line} --steps {steps} --seeds {seeds} --base-url {url} --llm {model}")
+            times = arrivals()
+            rate = len(times) / (times[-1] - times[0] + 0.1)
+            sizes = [f"{run.megabytes:.0f}", f"{run.store_megabytes:.2f}"]
+            rows.append(
+                [
+                    model.partition(":")[0],
+                    steps,
+                    len(times),
+                    f"{rate:.0f}",
+                    f"{rate / 320:.0%}",
+                    *sizes,
+                ]
+            )
+    header = [
+        "provider",
+        "steps",
+        "requests",
+        "a second",
+        "of the limit",
+        "memory, MB",
+        "store, MB",
+    ]
+    show("Requests", header, rows)
+    rows = []
+    for model, least in [("openai:gpt-6-luna", 1024), ("anthropic:claude-haiku-4-5", 4096)]:
+        with loopback(least) as (url, _):
+            settings = {"learners": "none", "comparator": "none", "budget": 1000}
+            steps = api(regret.Simulate, steps=500, llm=model, base_url=url, **settings).steps
+        rows.append(
+            [model, least, f"{steps['cached_tokens'].sum() / steps['input_tokens'].sum():.1%}"]
+        )
+    show(
+        "Prefix caching", ["model", "shortest cached prefix", "input tokens read from cache"], rows
+    )
+
+
+def scaling():
+    rows, light = [], "linear,ridge,poly,average,last,random"
+    for steps in (500, 5000, 50_000):
+        settings = {"steps": steps, "learners": light, "comparator": "none"}
+        seconds = api(regret.Simulate, **settings).seconds
+        run = command(f"simulate --steps {steps} --learners {light} --comparator none")
+        rows.append(
+            [
+                f"{steps:,}",
+                f"{seconds / run.steps.height * 1e6:.1f}",
+                f"{run.seconds:.1f}",
+                f"{run.megabytes:,.0f}",
+            ]
+        )
+    show("Long streams", ["steps", "µs a prediction", "command, s", "memory, MB"], rows)
+
+
+def reading():
+    rng, rows = np.random.RandomState(0), []
+    frame = pl.DataFrame(rng.normal(size=(100_000, 9)).round(4) * 100, orient="row")
+    frame = frame.select(
+        pl.all().round(2), town=pl.Series(rng.choice(["Orléans", "Lyon", "Nice"], 100_000))
+    )
+    frame = frame.with_columns(y=(pl.col("column_0") + rng.normal(size=100_000)).round(2))
+    with tempfile.TemporaryDirectory() as folder:
+        clean, french, lines = (
+            Path(folder, name) for name in ("clean.csv", "french.csv", "lines.jsonl")
+        )
+        frame.write_csv(clean)
+        frame.write_ndjson(lines)
+        french.write_text(
+            "Titre\n\n" + frame.write_csv(separator=";", decimal_comma=True), "cp1252"
+        )
+        rows.append(["polars, clean CSV", f"{timed(lambda: pl.read_csv(clean))[0]:.2f}", "–"])
+        for path in (clean, french, lines):
+            seconds = timed(lambda path=path: table.prepare("t", files.read(path, "y"), "y"))[0]
+            rows.append([f"reading {path.name}", f"{seconds:.2f}", "–"])
+        for steps in (25_000, 50_000, 99_999):
+            run = command(
+                f"simulate --data {clean} --target y --steps {steps} --learners linear,heuristics"
+            )
+            rows.append(
+                [f"simulate --steps {steps}", f"{run.seconds:.1f}", f"{run.megabytes:,.0f}"]
+            )
+    show("A table of 100,000 rows", ["job", "seconds", "memory, MB"], rows)
+
+
+def exactness():
+    """Every step of the default grid, for every fast path. It takes about six minutes."""
+    names = [name for name in catalog.PAPER if catalog.build(name).fast_path()]
+    fast, plain = (
+        api(regret.Simulate, learners=names, comparator="none", plain=p).steps
+        for p in (False, True)
+    )
+    scale = pl.max_horizontal(
+        pl.col("target").std(ddof=0).over("dataset", "seed"), pl.col("prediction").abs()
+    )
+    gaps = plain.with_columns(gap=(pl.col("prediction") - fast["prediction"]).abs() / scale)
+    rows = gaps.group_by("learner", maintain_order=True).agg(pl.len(), pl.col("gap").max()).rows()
+    show(
+        "Fast against plain",
+        ["learner", "steps", "largest gap"],
+        [[n, c, f"{g:.0e}"] for n, c, g in rows],
+    )
+
+
+SECTIONS = [studies, learners, river, llm, scaling, reading, exactness]
+
+if __name__ == "__main__":
+    # Compile the kernels, and load what a Python session loads only once.
+    api(regret.Simulate, steps=3, seeds=1, datasets="friedman1", comparator="none")
+    for section in SECTIONS:
+        if section.__name__ in sys.argv[1:] or len(sys.argv) == 1:
+            section()
