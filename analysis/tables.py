@@ -40,7 +40,7 @@ _LATEX = {
 }
 _LATEX_LETTERS = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿČčŁłŒœŘřŚśŠšŽž"
 # What fits the article class's text block at \footnotesize.
-_LATEX_CHARACTERS, _LATEX_ROWS = 78, 40
+_LATEX_CHARACTERS, _LATEX_ROWS = 84, 40
 _GAP = 2
 
 

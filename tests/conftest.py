@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import hypothesis
@@ -21,10 +22,12 @@ hypothesis.settings.load_profile("seeded")
 
 @pytest.fixture(autouse=True)
 def isolated(tmp_path, monkeypatch):
-    """Each test has a folder of its own, and no real key."""
+    """Each test has a folder of its own, and neither a real key nor a real provider's address."""
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(client, "BACK_OFF", tenacity.wait_fixed(0.002))
-    for provider in PROVIDERS.values():
+    for name, provider in PROVIDERS.items():
+        if provider.base_url:
+            monkeypatch.setitem(PROVIDERS, name, replace(provider, base_url="http://127.0.0.1:1"))
         for variable in provider.key_variables:
             monkeypatch.setenv(variable, f"{KEY}-{variable}")
 

@@ -138,7 +138,8 @@ def test_a_mistake_in_a_study_file(text, message):
 
 
 def test_a_dry_run_and_exit_status_1(server):
-    line = f"simulate --steps 3 --learners last --comparator none --llm openai:gpt-6-luna --base-url {server.url}"
+    line = "simulate --steps 3 --learners last --comparator none"
+    line += f" --llm openai:gpt-6-luna --base-url {server.url}"
     assert " 63 " in invoke(f"{line} --dry-run").stdout and invoke(line).exit_code == 2
     assert invoke(f"{line} --budget 0").exit_code == 1 and not server.seen
     assert "incomplete" in Path("results/simulate/report.html").read_text()

@@ -155,7 +155,8 @@ def test_a_full_disk_gets_one_message_and_loses_nothing(ask, server):
     def limit_file_size():
         resource.setrlimit(resource.RLIMIT_FSIZE, (150_000, 150_000))
 
-    line = f"simulate --datasets original1 --seeds 1 --learners last --comparator none --out run --llm compatible:m --base-url {server.url} --concurrency 1"
+    line = "simulate --datasets original1 --seeds 1 --learners last --comparator none --out run"
+    line += f" --llm compatible:m --base-url {server.url} --concurrency 1"
     done = shell(line, preexec_fn=limit_file_size)
     assert (
         done.returncode == 2

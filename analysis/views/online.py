@@ -214,6 +214,10 @@ class _Online(View):
 
     def _detail(self, title: str, columns: Mapping[str, Callable[[Row], str]], note: str) -> Table:
         counts = {"steps": "steps", "seeds": "seeds", "invalid": "invalid_steps"}
+        for name, column in list(counts.items()):
+            if len(values := {cell.row[column] for cell in self.cells.values()}) == 1:
+                note += f" {name.capitalize()}: {values.pop():,} in every row."
+                del counts[name]
         rows = [
             [
                 *key,
@@ -285,7 +289,9 @@ class _Online(View):
         from analysis import figures
 
         def curve(cell: _Cell) -> figures.Curve:
-            edges = np.unique(np.geomspace(1, len(cell.steps) + 1, 18).round().astype(int)) - 1
+            count = len(cell.steps)
+            ends = np.geomspace(min(4, count), count, int(2 * np.log(count / 4 + 1)) + 2)
+            edges = np.unique([0, *ends.round().astype(int)])
             x, y = (
                 np.add.reduceat(values, edges[:-1]) / np.diff(edges)
                 for values in (cell.steps, cell.loss.mean(axis=0))
@@ -308,11 +314,14 @@ class _Online(View):
         panels = {}
         for (dataset, name), cell in self.cells.items():
             if name == learner and cell.regret is not None:
-                lines = {learner: figures.Curve(cell.steps, cell.regret.mean(axis=0))}
+                mean = cell.regret.mean(axis=0)
+                lines = {learner: figures.Curve(cell.steps, mean)}
                 t = np.arange(1.0, len(cell.steps) + 1)
                 for curve, fit in cell.growth.fits.items() if cell.growth else ():
                     fitted = fit.slope * CURVES[curve](t) + fit.intercept
-                    lines[f"{curve} fit"] = figures.Curve(cell.steps, fitted)
+                    # The log fit starts far below, and would take most of the panel.
+                    shown = fitted >= min(mean.min(), 0) - 0.1 * np.ptp(mean)
+                    lines[f"{curve} fit"] = figures.Curve(cell.steps[shown], fitted[shown])
                 panels[f"{dataset}: {self._label(dataset, learner)}"] = lines
         title = f"Regret of {learner}, with the three fits ({self.against})"
         return figures.curves(figures.Labels(title, "step", "regret"), panels, styles)

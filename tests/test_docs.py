@@ -1,0 +1,69 @@
+"""Every command and code block in the manual runs, with all providers at a loopback server."""
+
+import re
+import shlex
+import shutil
+import subprocess
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from regret.cli.commands import regret as cli
+from regret.llm.providers import PROVIDERS
+from tests.conftest import ROOT
+
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^```(sh|python|toml|csv|latex)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
+        target = page.parent / path if path else page
+        assert target.exists()
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=lambda page: page.name
+)
+def test_the_examples_run(page, server, monkeypatch):
+    for name, provider in PROVIDERS.items():
+        if provider.base_url:
+            monkeypatch.setitem(PROVIDERS, name, replace(provider, base_url=server.url))
+    shutil.copy(ROOT / "docs" / "flats.csv", ".")
+    text = page.read_text("utf-8").replace("http://127.0.0.1:8000/v1", server.url)
+    for language, code in BLOCK.findall(text):
+        if named := re.match(r"# (\w+\.\w+)\n", code):
+            Path(named[1]).write_text(code)
+        elif language == "csv":
+            Path("predictions.csv").write_text(code)
+        elif language == "python":
+            exec(code, {"__name__": "__main__"})
+        elif language == "latex":
+            Path("paper.tex").write_text(code)
+            assert subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"]).returncode == 0
+        else:
+            # Installing is left to CI, which runs the README's test command as it stands.
+            for line in re.findall(r"(?:^regret |python -m regret\.)(.*)", code, re.MULTILINE):
+                done = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
+                assert done.exit_code == 0, f"{line}\n{done.stderr}"
+
+
+@pytest.mark.slow
+def test_the_notebook_runs():
+    import nbclient
+    import nbformat
+
+    notebook = nbformat.read(ROOT / "docs" / "notebook.ipynb", as_version=4)
+    nbclient.NotebookClient(notebook, timeout=300).execute()
+    shown = [
+        output.get("data", {}) for cell in notebook.cells for output in cell.get("outputs", [])
+    ]
+    assert "nearest_three" in shown[0]["text/markdown"] and "image/png" in shown[-1]
+    assert "sublinear" in shown[1]["text/plain"]
