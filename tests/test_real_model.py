@@ -74,6 +74,12 @@ def test_a_model_with_no_key_value_cache(architecture):
     )
     transformers.AutoModelForCausalLM.from_config(config).save_pretrained("tiny")
     tokenizer.save_pretrained("tiny")
-    results = study(llm="local:tiny", completions=True, learners="none", steps=3, max_tokens=4)
+    results = study(
+        llm="local:tiny", completions=True, learners="none", steps=3, max_tokens=4, report=True
+    )
     assert results.complete, results.problems
     assert results.replies["cached_tokens"].to_list() == [0, 0, 0]
+    same = regret.load_study("run/study.toml")
+    assert same.dry_run()[0].requests == 0
+    transformers.AutoModelForCausalLM.from_config(config).save_pretrained("tiny")
+    assert same.dry_run()[0].requests == 3

@@ -1,6 +1,7 @@
 """`regret simulate`, `plateau`, `compare`, `report`, `import` and `list`."""
 
 import shutil
+import signal
 import sys
 from typing import Any
 
@@ -30,10 +31,14 @@ def _say(text: str) -> None:
 
 
 def _confirm(question: str) -> bool:
+    # asyncio's handler only asks the task to stop, which it cannot do while it waits here.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
         return click.confirm(question, err=True)
     except click.Abort:
         return False
+    finally:
+        signal.signal(signal.SIGINT, handler)
 
 
 def _execute(kind: type[settings.Command], values: dict[str, Any]) -> int:

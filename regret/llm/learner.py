@@ -14,7 +14,7 @@ import polars as pl
 from analysis.steps import USAGE, total
 from regret.llm.client import Client, Shared
 from regret.llm.faults import Fatal, Overflow, Passing
-from regret.llm.local import LocalModel
+from regret.llm.local import LocalModel, saved_weights
 from regret.llm.reply import Reply
 from regret.llm.series import TRUNCATED, Ask, Series
 from regret.llm.spec import LLM, PromptStyle
@@ -49,6 +49,7 @@ class LLMLearner:
         # All that the user chose and that can change a reply. What a model makes us leave out or
         # rename is not part of it, so finding that out costs no answer again.
         chosen = [llm.model, llm.url, llm.completions, llm.temperature or 0, llm.max_tokens]
+        chosen += saved_weights(llm)
         request = hashlib.sha256(json.dumps([*chosen, llm.params], sort_keys=True).encode())
         self.identity = f"{request.hexdigest()} {style} {llm.samples}"
         dialect = f"{request.hexdigest()} {self._explained}"
@@ -70,15 +71,17 @@ class LLMLearner:
         for series in self.series:
             series.load(self._store)
             series.watch(past_gaps)
-        lone = [s for s in self.series if len(s.case.questions) == 1 and s.asks[0].reply]
-        for dataset in {"" if s.numeric else s.case.stream.dataset for s in lone}:
-            seen = [
-                Seen(i, s.asks[0].prompt.size, s.asks[0].reply.input_tokens or 0)
-                for i, s in enumerate(lone)
-                if s.asks[0].reply and dataset == ("" if s.numeric else s.case.stream.dataset)
-            ]
-            for i in truncated_among(seen):
-                lone[i].close(0, TRUNCATED)
+        layouts: dict[tuple[str, ...], list[Seen]] = {}
+        for number, series in enumerate(self.series):
+            stream, first = series.case.stream, series.asks[0]
+            if len(series.case.questions) == 1 and first.reply and first.reply.input_tokens:
+                # The catalog's numeric datasets are written alike, and so can be compared.
+                layout = () if series.numeric and stream.rows is None else (stream.dataset,)
+                seen = Seen(number, first.prompt.size, first.reply.input_tokens)
+                layouts.setdefault(layout, []).append(seen)
+        for prompts in layouts.values():
+            for number in truncated_among(prompts):
+                self.series[number].close(0, TRUNCATED)
 
     def _answered(self) -> list[Ask]:
         return [ask for series in self.series for ask in series.asks[: series.end] if ask.reply]

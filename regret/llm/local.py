@@ -4,6 +4,7 @@ import asyncio
 import importlib.util
 import threading
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from regret.engine.tasks import describe
@@ -12,6 +13,15 @@ from regret.llm.faults import Fatal, Fault, Overflow
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
 from streams.errors import InputError
+
+
+def saved_weights(llm: LLM) -> list[Any]:
+    """For a model in a folder, what tells a checkpoint from one saved over it."""
+    folder = Path(llm.model_name)
+    if llm.provider.wire != "local" or not folder.is_dir():
+        return []
+    files = sorted(file for file in folder.iterdir() if file.is_file())
+    return [[file.name, file.stat().st_size, file.stat().st_mtime_ns] for file in files]
 
 
 class LocalModel:

@@ -1,6 +1,6 @@
 """Noticing, from the prompt tokens that it reports, that a server cut a prompt and answered."""
 
-import statistics
+import bisect
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
@@ -52,22 +52,33 @@ class Watch:
         # Rows of numbers are much alike in tokens for their length; rows of text are not.
         slack = min(0.6 * abs(due), 0.15 * abs(due) + 12) if self._numeric else 0.8 * abs(due)
         share, tokens = _LEEWAY[relation]
+        share *= 1 if self._numeric else 3
         return seen.tokens < last.tokens + due - slack - share * last.tokens - tokens
 
 
 def truncated_among(prompts: Sequence[Seen]) -> set[int]:
-    """Of one model's unrelated prompts, those with too few tokens beside its shortest ones."""
-    if not prompts:
-        return set()
-    shortest = sorted(prompts, key=lambda seen: seen.size)[: len(prompts) // 8 + 1]
-    usual = statistics.median(seen.tokens / seen.size for seen in shortest)
-    ceiling = max(seen.tokens for seen in prompts)
-    sizes = [seen.size for seen in prompts if seen.tokens == ceiling]
-    # Prompts of clearly different lengths do not have the same count by chance.
-    clamped = len(sizes) < len(prompts) and max(sizes) > 1.1 * min(sizes)
-    return {
-        seen.position
-        for seen in prompts
-        if seen.tokens >= _SMALLEST_CONTEXT
-        and (seen.tokens < 0.7 * usual * seen.size or (clamped and seen.tokens == ceiling))
-    }
+    """Of one model's unrelated prompts in one layout, those that were cut.
+
+    Counts include a chat template of unknown size, so a low ratio alone is no evidence.
+    """
+    sizes: dict[int, list[int]] = {}
+    for seen in prompts:
+        sizes.setdefault(seen.tokens, []).append(seen.size)
+    sound: list[Seen] = []
+    cut: set[int] = set()
+    for seen in sorted(prompts, key=lambda seen: seen.size):
+        at = bisect.bisect(sound, seen.size / 1.5, key=lambda other: other.size)
+        shorter, alike = sound[at - 1] if at else None, sizes[seen.tokens]
+        # Prompts of clearly different lengths do not all have the top count by chance.
+        suspect = len(sizes) > 1 and seen.tokens == max(sizes) and max(alike) > 1.1 * min(alike)
+        if shorter:
+            suspect |= seen.size - shorter.size > _MOST_BYTES_A_TOKEN * (
+                seen.tokens - shorter.tokens
+            )
+            sparse = seen.tokens / seen.size < 0.6 * shorter.tokens / shorter.size
+            suspect |= sparse and len(set(alike)) >= 5 and shorter.size >= max(1000, shorter.tokens)
+        if suspect and seen.tokens >= _SMALLEST_CONTEXT:
+            cut.add(seen.position)
+        else:
+            sound.append(seen)
+    return cut
