@@ -41,10 +41,14 @@ class Options(BaseModel):
         return settings
 
 
+def flag(setting: str) -> str:
+    return "--param" if setting == "params" else "--" + setting.replace("_", "-")
+
+
 def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return str(cause)
     message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     names = [part for part in first["loc"] if isinstance(part, str)]
-    return f"--{names[0].replace('_', '-')}: {message}." if names else f"{message}."
+    return f"{flag(names[0])}: {message}." if names else f"{message}."

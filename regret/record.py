@@ -55,6 +55,8 @@ class Record:
     """For fitting other comparators, so only of an online study."""
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    own_comparators: dict[str, str] = field(default_factory=dict)
+    """For a comparator that is the user's own learner, the key of its fits in the store."""
 
     def save(self, store: Store) -> None:
         facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _FRAMES}

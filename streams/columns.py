@@ -15,8 +15,10 @@ _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "-", "--", "–", "—", "?"
 _FLOAT32_RANGE = 1e38  # scikit-learn's trees work in float32.
 _UNITS = r"[$€£¥₹%]"
 _NUMBER: dict[DecimalMark, str] = {
-    mark: rf"^[+-]?(([1-9]\d{{0,2}}(([{other}]\d{{2}})*[{other} '’]\d{{3}})+|\d+)([{mark}]\d*)?"
-    rf"|[{mark}]\d+)([eE][+-]?\d+)?$"
+    mark: (
+        rf"^[+-]?(([1-9]\d{{0,2}}(([{other}]\d{{2}})*[{other} '’]\d{{3}})+|\d+)([{mark}]\d*)?"
+        rf"|[{mark}]\d+)([eE][+-]?\d+)?$"
+    ).replace(r"\d", "[0-9]")
     for mark, other in zip(get_args(DecimalMark), ",.", strict=True)
 }
 _DATE_LIKE = (
@@ -65,12 +67,14 @@ def interpret(
         name = cells.name
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
             raise InputError(f"Column {name!r} holds {cells.dtype}: leave it out of --features.")
-        if name in conventions.categorical:
+        if name in conventions.categorical and cells.dtype != pl.Duration:
             columns[name] = cells.cast(pl.String)
         elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name in numeric):
             # By way of text, a float32 0.1 stays 0.1.
             exact = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
             columns[name] = exact.cast(pl.Float64)
+        elif cells.dtype == pl.Duration:
+            columns[name] = cells.dt.total_seconds(fractional=True)
         elif cells.dtype in (pl.Date, pl.Datetime) and name not in numeric:
             columns[name] = cells.cast(pl.Datetime("us"))
         elif readings := _numbers(sheet, cells := cells.cast(pl.String), name in numeric):

@@ -34,6 +34,9 @@ class Sheet:
     @classmethod
     def of(cls, frame: pl.DataFrame, first_row: int = 1, separator: str = "") -> "Sheet":
         _check_size(frame.height, frame.width)
+        for name in frame.columns:
+            if name == "*" or (name.startswith("^") and name.endswith("$")):
+                raise InputError(f"polars takes the column name {name!r} for a pattern: rename it.")
         rows = pl.int_range(first_row, first_row + frame.height, eager=True)
         return cls(frame, rows, separator)
 
@@ -129,12 +132,13 @@ def _header(readings: Sequence[Sequence[Sequence[str | None]]], column: str) -> 
 def _delimited(text: str, column: str) -> Sheet:
     _check_size(text.count("\n") - _HEADER_WITHIN, 0)
     top = list(itertools.islice(io.StringIO(text[:4_000_000]), _HEADER_WITHIN))
-    readings = [
-        [next(csv.reader([line], delimiter=separator, skipinitialspace=True)) for line in top]
-        for separator in _SEPARATORS
-    ]
+    readers = [csv.reader(top, delimiter=mark, skipinitialspace=True) for mark in _SEPARATORS]
+    # A quoted cell may span lines, so each row comes with the number of lines read so far.
+    rows = [[(cells, reader.line_num) for cells in reader] for reader in readers]
+    readings = [[cells for cells, _ in reading] for reading in rows]
     which, row = _header(readings, column)
-    separator, body = _SEPARATORS[which], text[sum(map(len, top[:row])) :]
+    lines_above = rows[which][row - 1][1] if row else 0
+    separator, body = _SEPARATORS[which], text[sum(map(len, top[:lines_above])) :]
     _check_size(0, len(readings[which][row]))
     if f'{separator} "' not in body:
         try:

@@ -75,6 +75,7 @@ def test_the_files_show_the_latest_command():
         ("simulate --data nothing.csv", "--data needs --target"),
         ("simulate --datasets diabetes --comparator truth", "true function of diabetes"),
         ("simulate --delay 100", "--delay must be less"),
+        ("simulate --param stop=null", "--param: must be JSON with no null"),
         ("simulate --noise nan", "--noise"),
         ("simulate --study nothing.toml", "Cannot read nothing.toml"),
         ("compare --learners hedge,last", "only `simulate`"),

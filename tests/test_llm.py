@@ -327,3 +327,48 @@ def test_the_contamination_and_justification_studies(ask, server):
 def test_an_llm_alone_needs_no_other_learner(server):
     results = study(llm="compatible:m", base_url=server.url, learners="none")
     assert results.summary["learner"].to_list() == ["compatible:m"]
+
+
+def test_an_output_limit_of_our_choosing_gives_way_to_the_prompt(ask, server):
+    def respond(seen):
+        cap = seen.body["max_completion_tokens"]
+        message = f"Maximum context length is 1000: {seen.tokens} in messages, {cap} in completion"
+        return error(400, message) if seen.tokens + cap > 1000 else None
+
+    server.respond = respond
+    results = ask("openai:m", steps=80, concurrency=1, **PAID)
+    assert 1000 - 32 - 20 < results.steps["input_tokens"].max() <= 1000 - 32
+    assert len(server.seen) <= len(predictions(results, "openai:m")) + 9
+
+
+def test_a_changing_chat_template_is_not_truncation(ask, server):
+    overheads = itertools.cycle([35, 10, 35, 35, 10, 10, 35])
+    server.respond = lambda seen: seen.reply("1", tokens=seen.tokens + next(overheads))
+    assert len(predictions(ask(steps=60, seeds=4, concurrency=1), "compatible:m")) == 240
+
+
+def test_truncation_in_the_last_steps_or_of_every_prompt_is_caught(ask, server):
+    server.respond = lambda seen: seen.reply("-1", tokens=500) if seen.tokens > 500 else None
+    ask(steps=60, concurrency=1)
+    first_cut = next(seen.examples for seen in server.seen if seen.tokens > 500)
+    assert -1 not in predictions(ask(steps=first_cut + 1, out="short"), "compatible:m")
+    assert (
+        "not even the first" in ask(kind=regret.Compare, datasets="friedman,original5").problems[0]
+    )
+
+
+def test_a_study_files_address_is_not_inherited_by_another_model(ask):
+    ask(report=True, steps=1)
+    assert regret.load_study("run/study.toml").base_url
+    assert regret.load_study("run/study.toml", llm="openai:m").base_url is None
+
+
+def test_named_and_anonymous_runs_are_not_pooled(ask):
+    for out in ("named", "anonymous"):
+        ask(datasets="diabetes", anonymous=out == "anonymous", out=out)
+    results = regret.Report(runs=["named", "anonymous"]).run(quiet=True, report=False)
+    assert set(results.summary["learner"]) == {
+        "last",
+        "compatible:m (named)",
+        "compatible:m (anonymous)",
+    }

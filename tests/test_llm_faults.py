@@ -164,3 +164,16 @@ def test_an_unknown_price_is_never_zero(ask, server):
     with pytest.raises(regret.InputError, match="--price"):
         ask("deepinfra:m", budget=5)
     assert row(ask(), "compatible:m")["cost"] is None
+
+
+def test_a_failure_that_was_billed_counts_against_the_budget(ask, server):
+    def respond(seen):
+        choice = {
+            "message": {"content": "1"},
+            "finish_reason": ["stop", "error"][len(server.seen) % 2],
+        }
+        return web.json_response({"choices": [choice], "usage": {"prompt_tokens": 9, "cost": 0.01}})
+
+    server.respond = respond
+    results = ask("openrouter:m", steps=30, budget=0.1, price=[10, 30])
+    assert not results.complete and 5 < len(server.seen) <= 10

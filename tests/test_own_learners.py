@@ -155,3 +155,15 @@ def test_a_run_from_arrays_and_objects_repeats_from_its_study_file():
     study(learners=[("mine", lambda history, query: 0)], report=True, steps=1)
     with pytest.raises(regret.InputError, match="'mine' was given as a Python object"):
         regret.load_study("run/study.toml")
+
+
+def test_a_worker_runs_the_code_as_it_is_in_memory(monkeypatch):
+    Path("tuned.py").write_text("K = 1.0\ndef constant(history, query): return K")
+    monkeypatch.syspath_prepend(".")
+    monkeypatch.setattr("tuned.K", 2.0)
+    assert set(predictions(study(learners="tuned:constant"), "tuned:constant")) == {2.0}
+
+
+def test_a_learner_that_exits_ends_only_itself():
+    results = study(learners=[("quits", lambda history, query: sys.exit(0)), "last"])
+    assert "sys.exit" in results.problems[0] and results.steps.height == 10

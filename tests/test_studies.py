@@ -112,7 +112,11 @@ def test_a_report_repeats_no_step_and_needs_neither_data_nor_code(few_candidates
 
 def test_runs_are_pooled_only_where_their_streams_and_learners_are_the_same():
     study(out="a", learners="last,ridge", steps=20, comparator="linear")
-    study(out="b", learners=["average", {"use": "ridge", "params": {"alpha": 9}}], steps=30)
+    study(
+        out="b",
+        learners=["average", {"use": "ridge", "name": "ridge", "params": {"alpha": 9}}],
+        steps=30,
+    )
     study(out="c", learners="last", decimals=1)
     results = report(["a", "b", "c"])
     assert results.summary["dataset", "learner", "steps", "shared_rows"].rows() == [
@@ -234,3 +238,14 @@ def test_importing():
     ] == pytest.approx(20)
     assert row(study(learners="average", steps=30), "old")["steps"] == 20
     assert "old" not in study(learners="average", decimals=1).summary["learner"]
+
+
+def test_a_report_keeps_a_comparator_of_the_users_own():
+    heavy = {"use": "ridge", "params": {"alpha": 1e4}}
+    first = study(learners=[heavy, "last"], comparator="ridge(alpha=10000.0)")
+    assert report().summary.equals(first.summary)
+    assert (
+        row(report(comparator="ridge"), "last")["final_regret"] > row(first, "last")["final_regret"]
+    )
+    with pytest.raises(regret.InputError, match="could be Regret's or yours"):
+        study(learners=[heavy | {"name": "ridge"}], comparator="ridge")

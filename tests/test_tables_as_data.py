@@ -123,6 +123,8 @@ def test_dates_as_people_write_them(cells):
         ("x,yy\n1,1\n", "Did you mean 'yy'"),
         ("x,y\n", "at least two rows"),
         ("y\n1\n2\n", "no column besides"),
+        ("*,y\n1,1\n2,2\n", "rename it"),
+        ("x,y\n1,1\n2,2\n٣,3\n", "Row 4"),
         ("", "empty"),
     ],
 )
@@ -165,6 +167,12 @@ def test_json_lines_as_python_writes_them():
         read(lines + '{"x": "ten", "y": 1}', "t.jsonl")
     with pytest.raises(regret.InputError, match="Line 5 is not one JSON object"):
         read(lines + '{"x": 1, "y"', "t.jsonl")
+
+
+def test_a_header_cell_may_span_lines_and_a_duration_is_seconds():
+    assert read('"A\ntitle"\n"size\n(m2)",y\n1,2\n3,4\n').frame.columns == ["size (m2)", "y"]
+    frame = pl.DataFrame({"x": [datetime.timedelta(minutes=m) for m in (1, 2)], "y": [1, 2]})
+    assert table.prepare("t", files.Sheet.of(frame), "y").frame["x"].to_list() == [60, 120]
 
 
 def test_another_encoding_can_be_named():

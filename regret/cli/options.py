@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from regret.llm.spec import LLMOptions
-from regret.options import Options
+from regret.options import Options, flag
 from streams.errors import InputError
 
 _REPEATED = ("llm", "contrast", "params")
@@ -60,18 +60,17 @@ def parameters(kind: type[Options]) -> Iterator[click.Parameter]:
             metavar, count = _POSITIONAL[name]
             yield click.Argument([name], metavar=metavar, nargs=count, required=count == 1)
             continue
-        flag, text = (
-            "--" + name.replace("_", "-").replace("params", "param"),
-            field.description or "",
-        )
+        text = field.description or ""
         if field.annotation is bool:
-            yield click.Option([flag, name], is_flag=True, default=None, help=text)
+            yield click.Option([flag(name), name], is_flag=True, default=None, help=text)
             continue
         if field.default not in (None, [], {}):
             default = field.default if isinstance(field.default, list) else [field.default]
             text += f" Default: {', '.join(map(str, default))}."
         metavar = _VALUES.get(name) or _metavar(field.annotation)
-        yield click.Option([flag, name], multiple=name in _REPEATED, metavar=metavar, help=text)
+        yield click.Option(
+            [flag(name), name], multiple=name in _REPEATED, metavar=metavar, help=text
+        )
 
 
 def _metavar(annotation: Any) -> str:

@@ -23,7 +23,7 @@ async def await_all(work: Work, concurrency: int, progress: Progress) -> None:
             try:
                 answer = await learner.predict(*next(reveal(case.stream, case.questions[which])))
                 numbers = as_numbers(answer, case.questions.count)
-            except Exception as error:
+            except (Exception, SystemExit) as error:
                 work.error = work.error or describe(error, case, which[0])
             else:
                 work.record([(number, which)], [numbers[None]])

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
 
-import cloudpickle
 import numpy as np
 
 from regret.engine import slots
 from regret.engine.tasks import Outcome, Task, describe
 from regret.engine.work import Piece, Work
+from regret.learners.fingerprint import pickled
 from regret.progress import Progress
 from streams.errors import InputError
 from streams.stream import Floats
@@ -29,7 +29,7 @@ class _Backlog:
     def __init__(self, work: Work) -> None:
         self.work = work
         try:
-            self.learner: bytes = cloudpickle.dumps(work.learner)
+            self.learner = pickled(work.learner)
         except Exception as error:
             message = f"{work.learner.name} cannot be sent to a worker: {describe(error)}"
             raise InputError(message) from None

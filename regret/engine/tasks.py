@@ -52,8 +52,11 @@ class Task:
         learner, outcome = pickle.loads(self.learner), Outcome()
         with _quiet_and_single_threaded():
             began = time.perf_counter()
-            for case in self.cases:
-                self._answer(learner, case, outcome, began + self.seconds)
+            try:
+                for case in self.cases:
+                    self._answer(learner, case, outcome, began + self.seconds)
+            except SystemExit:  # Passed on as it is, this would end the whole run.
+                raise RuntimeError("the learner called sys.exit") from None
             outcome.seconds = time.perf_counter() - began
         return outcome
 

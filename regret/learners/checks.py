@@ -5,13 +5,13 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import cloudpickle
 import numpy as np
 
 from regret.blocking import block_on
 from regret.engine.awaited import await_all
 from regret.engine.tasks import Task
 from regret.engine.work import Work
+from regret.learners.fingerprint import pickled
 from regret.learners.own import AnyLearner, AsyncFunction, resolve
 from regret.progress import Progress
 from regret.questions import Case, Questions
@@ -67,7 +67,7 @@ def _require(condition: object, learner: AnyLearner, problem: str) -> None:
 def _answers(learner: AnyLearner, case: Case) -> tuple[Floats, str]:
     if not isinstance(learner, AsyncFunction):
         fast = learner.fast_path() is not None
-        outcome = Task(cloudpickle.dumps(learner), fast, [case]).run()
+        outcome = Task(pickled(learner), fast, [case]).run()
         return outcome.answers[0], outcome.error
     with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
         work = Work(learner, [case], store)

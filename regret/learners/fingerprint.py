@@ -18,6 +18,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import cloudpickle
 import numpy as np
 
 _OURS = ("regret", "streams", "analysis")
@@ -34,8 +35,31 @@ def fingerprint(thing: object) -> str:
     return _Walk().digest(thing)
 
 
+def pickled(thing: object) -> bytes:
+    """A pickle that holds the user's own code as it is here and now, as its fingerprint does.
+
+    A worker that imported that code would miss changes made to it in memory, and see later edits.
+    """
+    walk = _Walk()
+    walk.digest(thing)
+    own = [module for name in walk.modules if (module := sys.modules.get(name))]
+    own = [m for m in own if _file(m.__name__).suffix == ".py" and not _library(m.__name__)]
+    own = [m for m in own if m.__name__ not in cloudpickle.list_registry_pickle_by_value()]
+    try:
+        for module in own:
+            cloudpickle.register_pickle_by_value(module)
+        return bytes(cloudpickle.dumps(thing))
+    except Exception:  # Code that refers to a lock or a connection can only be imported.
+        pass
+    finally:
+        for module in own:
+            cloudpickle.unregister_pickle_by_value(module)
+    return bytes(cloudpickle.dumps(thing))
+
+
 class _Walk:
     def __init__(self) -> None:
+        self.modules: set[str] = set()
         # Holding each object keeps its id from being used again.
         self._seen: dict[int, tuple[object, str]] = {}
 
@@ -44,6 +68,10 @@ class _Walk:
             return repr(thing)
         if id(thing) not in self._seen:
             self._seen[id(thing)] = (thing, "cycle")
+            if isinstance(thing, types.ModuleType):
+                self.modules.add(thing.__name__)
+            elif isinstance(thing, type | types.FunctionType):
+                self.modules.add(thing.__module__)
             parts = repr([self.digest(part) for part in self._parts(thing)])
             self._seen[id(thing)] = (thing, hashlib.sha256(parts.encode()).hexdigest())
         return self._seen[id(thing)][1]

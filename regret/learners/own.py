@@ -84,7 +84,9 @@ def resolve(
     """The learner for a catalog name, a `package.module:name`, or a Python object."""
     thing, params = use, dict(params or {})
     if isinstance(use, str):
-        thing, name = _find(use), name or use
+        # Changed, a catalog learner must not pass for the original in a table.
+        changes = ", ".join(f"{key}={value}" for key, value in params.items())
+        thing, name = _find(use), name or use + f"({changes})" * bool(params)
     try:
         if inspect.isclass(thing):
             thing, params = thing(**params), {}
@@ -113,7 +115,7 @@ def _find(text: str) -> Any:
         sys.path.append(str(Path.cwd()))
     try:
         return pkgutil.resolve_name(text.replace(".py:", ":"))
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot load {text}: {type(error).__name__}: {error}") from None
 
 

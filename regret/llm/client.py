@@ -2,13 +2,14 @@
 
 import asyncio
 import math
+import re
 from dataclasses import asdict, dataclass, field, replace
 from typing import Protocol
 
 import tenacity
 
 from regret.llm.dialect import Dialect
-from regret.llm.faults import Fatal, Passing, Rejected, Unreachable
+from regret.llm.faults import Fatal, Overflow, Passing, Rejected, Unreachable
 from regret.llm.limits import Gate, Pace
 from regret.llm.money import Budget, Price
 from regret.llm.reply import Reply
@@ -18,6 +19,7 @@ from regret.store import Store
 BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
 _TRIES_AT_A_SILENT_ADDRESS = 3
 _TEMPLATE_TOKENS = 64
+_LEAST_CAP = 32
 
 
 class Backend(Protocol):
@@ -45,6 +47,8 @@ class Client:
         self.stopped = ""
         """Why no more requests are sent."""
         self.answered = 0
+        self._too_much = math.inf
+        """The least that a prompt and its output limit have come to when refused, roughly."""
         self._store, self._budget, self._document = store, shared.budget, f"dialect/{identity}"
         known = store.document(self._document)
         self.dialect = Dialect.loads(known) if known else Dialect.first_guess(llm, explained)
@@ -90,9 +94,9 @@ class Client:
     async def _try(self, request: bytes, blocks: list[str], size: int) -> Reply | None:
         """None means that the dialect has changed, and the step must be sent again."""
         assert self.backend is not None
-        dialect, budget = self.dialect, self._budget
-        tokens = math.ceil(size * self.tokens_a_byte)
-        most = self.most_for(size, dialect.cap)
+        known, budget = self.dialect, self._budget
+        dialect = replace(known, cap=self._cap_that_fits(size))
+        tokens, most = math.ceil(size * self.tokens_a_byte), self.most_for(size, dialect.cap)
         async with self._gate.enter(), budget.hold(most):
             if not self.stopped:
                 await self._pace.wait(tokens + math.ceil(self.output_tokens))
@@ -100,22 +104,39 @@ class Client:
                 raise Fatal(self.stopped)
             try:
                 reply = await self.backend.complete(blocks, dialect, int.from_bytes(request[:7]))
-            except Rejected as fault:
-                if not self._adapt(dialect, dialect.after_rejection(self.llm, fault.details)):
+            except (Overflow, Rejected) as fault:
+                if self._blames_cap(fault, dialect.cap):
+                    self._too_much = min(self._too_much, size // 2 + dialect.cap)
+                elif isinstance(fault, Overflow) or not self._adapt(
+                    known, known.after_rejection(self.llm, fault.details)
+                ):
                     raise
                 return None
             except (Passing, asyncio.CancelledError) as fault:
                 if most and getattr(fault, "maybe_billed", True):
-                    guess = self.price.of(tokens, math.ceil(self.output_tokens)) or 0.0
-                    budget.pay(min(guess, most), None, {"lost": type(fault).__name__})
+                    guess = Reply("", input_tokens=tokens, output_tokens=round(self.output_tokens))
+                    lost = self._priced(getattr(fault, "usage", None) or guess)
+                    budget.pay(lost.cost or 0.0, None, asdict(lost))
                 raise
             reply = self._priced(reply)
-            again = reply.cut_while_thinking and self._adapt(
-                dialect, dialect.with_room_to_think(self.llm)
-            )
+            starved = reply.cut_while_thinking and dialect == known
+            again = starved and self._adapt(known, known.with_room_to_think(self.llm))
             charge = most if reply.cost is None else reply.cost
             budget.pay(charge, None if again else request, asdict(reply))
             return None if again else reply
+
+    def _cap_that_fits(self, size: int) -> int:
+        """The output limit counts against the context, and one of our choosing must give way."""
+        cap = self.dialect.cap
+        while cap > _LEAST_CAP and size // 2 + cap >= self._too_much:
+            cap = max(cap // 2, _LEAST_CAP)
+        return cap
+
+    def _blames_cap(self, fault: Overflow | Rejected, cap: int) -> bool:
+        named = re.search(rf"\b({cap}|{cap:,})\b", str(fault)) is not None
+        if isinstance(fault, Overflow):
+            named |= re.search("max_(new_)?tokens|completion|output", str(fault)) is not None
+        return named and cap > _LEAST_CAP and not self.llm.max_tokens
 
     def _priced(self, reply: Reply) -> Reply:
         """Only OpenRouter reports what it charged."""

@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
 from typing import Any
 
+from regret.llm.reply import Reply
+
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|model takes at most"
     r"|maximum (model|prompt) length|input token count|`inputs`.*must (be <=|have less than)",
@@ -40,6 +42,8 @@ class Passing(Fault):
     ) -> None:
         super().__init__(message)
         self.wait, self.crowded, self.maybe_billed = wait, crowded, maybe_billed
+        self.usage: Reply | None = None
+        """What the failed request was billed for, if the server said."""
 
 
 class Unreachable(Passing):

@@ -67,16 +67,17 @@ class LLMLearner:
             self.client.observe(ask.prompt.size, ask.reply)
             self._tally(ask.reply)
 
-    def _load(self, past_gaps: bool = False) -> None:
+    def _load(self, final: bool = False) -> None:
         for series in self.series:
             series.load(self._store)
-            series.watch(past_gaps)
+            series.watch(final)
         layouts: dict[tuple[str, ...], list[Seen]] = {}
         for number, series in enumerate(self.series):
             stream, first = series.case.stream, series.asks[0]
             if len(series.case.questions) == 1 and first.reply and first.reply.input_tokens:
                 # The catalog's numeric datasets are written alike, and so can be compared.
-                layout = () if series.numeric and stream.rows is None else (stream.dataset,)
+                numeric = all(values.dtype == float for _, values in stream.shown)
+                layout = () if numeric and stream.rows is None else (stream.dataset,)
                 seen = Seen(number, first.prompt.size, first.reply.input_tokens)
                 layouts.setdefault(layout, []).append(seen)
         for prompts in layouts.values():
@@ -195,7 +196,7 @@ class LLMLearner:
 
     def collect(self) -> tuple[pl.DataFrame, pl.DataFrame]:
         """The predictions of the finished steps (NaN if invalid), and every reply behind them."""
-        self._load(past_gaps=True)
+        self._load(final=True)
         rows: list[dict[str, Any]] = []
         for series in self.series:
             stream, steps = series.case.stream, series.case.questions.step

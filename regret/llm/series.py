@@ -27,7 +27,6 @@ class Series:
         self, case: Case, style: PromptStyle, queries: int, samples: int, identity: str
     ) -> None:
         self.case, self.prompts = case, Prompts(case, style, queries)
-        self.numeric = all(values.dtype == float for _, values in case.stream.shown)
         self.asks = [
             Ask(prompt, k, hashlib.sha256(f"{identity} {k} ".encode() + prompt.digest).digest())
             for prompt in self.prompts
@@ -39,7 +38,7 @@ class Series:
     def reopen(self) -> None:
         self.end, self.why_ended = len(self.asks), ""
         """Asks from `end` on do not fit the context: they are neither sent nor scored."""
-        self._watch, self._watched = Watch(self.numeric), 0
+        self._watch, self._watched = Watch(uniform=self.case.stream.rows is None), 0
 
     def load(self, store: Store) -> None:
         for ask in self.asks:
@@ -53,18 +52,20 @@ class Series:
         if index < self.end:
             self.end, self.why_ended = index, why
 
-    def watch(self, past_gaps: bool = False) -> None:
-        """Look for truncation in the replies that have come, in their order."""
+    def watch(self, final: bool = False) -> None:
+        """Look for truncation in the replies, in order: up to a gap, unless `final`."""
         while self._watched < self.end:
             ask = self.asks[self._watched]
-            if ask.reply is None and not past_gaps:
+            if ask.reply is None and not final:
                 return
             if ask.reply and ask.reply.input_tokens and ask.sample == 0:
                 seen = Seen(self._watched, ask.prompt.size, ask.reply.input_tokens)
-                cut = self._watch.first_truncated(seen, self._relation(ask.prompt))
+                cut = self._watch.see(seen, self._relation(ask.prompt))
                 if cut is not None:
                     self.close(cut, TRUNCATED)
             self._watched += 1
+        if final and (cut := self._watch.conclude()) is not None:
+            self.close(cut, TRUNCATED)
 
     def _relation(self, prompt: Prompt) -> Relation:
         questions, at = self.case.questions, prompt.question

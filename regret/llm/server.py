@@ -69,14 +69,19 @@ class Server:
         except aiohttp.ClientError as error:
             message = self._redacted(f"the connection failed: {error}")
             raise Passing(message, maybe_billed=True) from None
-        body = _decoded(text)
+        body, reply = _decoded(text), None
         # What is not in the format is classified below, like any error page.
         with suppress(LookupError, TypeError, ValueError, AttributeError):
             if response.status == 200:
-                if (within := error_within(body)) is None:
-                    return replace(self._wire.reply(body), sent=sent)
-                body = within
-        raise classify(response.status, response.headers, body)
+                whole, body = body, (within := error_within(body)) or body
+                reply = replace(self._wire.reply(whole), sent=sent)
+                if within is None:
+                    return reply
+        fault = classify(response.status, response.headers, body)
+        if isinstance(fault, Passing) and response.status == 200:
+            fault.maybe_billed = True
+            fault.usage = reply if reply and reply.input_tokens else None
+        raise fault
 
     def _redacted(self, text: str) -> str:
         """Servers quote a bad key back, and a proxy's address may hold a password."""

@@ -1,8 +1,10 @@
 """How a language model is described, in a study file or on the command line."""
 
+import json
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
+import tomli_w
 from pydantic import Field, field_validator
 
 from regret.llm.providers import PROVIDERS, Provider
@@ -10,6 +12,7 @@ from regret.options import CommaSeparated, Options
 from streams.errors import unknown
 
 PromptStyle = Literal["plain", "named", "explain"]
+ADDRESS_OPTIONS = ("base_url", "api_key_env")
 _OURS_TO_SET = {"model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"}
 
 
@@ -75,6 +78,10 @@ class LLMOptions(Options):
     def _not_ours(cls, params: dict[str, Any]) -> dict[str, Any]:
         if taken := sorted(_OURS_TO_SET & set(params)):
             raise ValueError(f"cannot set {taken[0]!r}; see --max-tokens and --samples")
+        try:
+            json.dumps(params, allow_nan=False), tomli_w.dumps(params)
+        except (TypeError, ValueError):
+            raise ValueError("must be JSON with no null in it, as study.toml has none") from None
         return params
 
 

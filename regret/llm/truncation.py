@@ -15,6 +15,8 @@ _LEEWAY: dict[Relation, tuple[float, int]] = {
 # No real context is smaller, and no tokenizer gets so many bytes of a table into a token.
 _SMALLEST_CONTEXT, _MOST_BYTES_A_TOKEN = 256, 8
 
+_TEMPLATE_CHANGE = 48
+
 
 class Seen(NamedTuple):
     position: int
@@ -27,33 +29,50 @@ class Seen(NamedTuple):
 
 
 class Watch:
-    """Follows one stream's prompts in order. Tokens must keep pace with bytes."""
+    """Follows one stream's prompts in order. Tokens must keep pace with bytes.
 
-    def __init__(self, numeric: bool) -> None:
-        self._numeric = numeric
+    A small shortfall may only be a change of chat template, as when a router changes providers. It
+    is held in doubt until later prompts either catch up or fall further behind.
+    """
+
+    def __init__(self, uniform: bool) -> None:
+        """Rows of the catalog are `uniform` in their tokens for each byte. A user's may not be."""
+        self._uniform = uniform
         self._rising: list[Seen] = []
+        self._doubt: Seen | None = None
+        self._wavers = False
 
-    def first_truncated(self, seen: Seen, relation: Relation) -> int | None:
-        """Having seen one more prompt, the index of the first that was cut, if any was."""
-        rising = self._rising
-        if seen.impossible or self._falls_short(seen, relation):
-            # Counts that level off have met a ceiling, which the first to reach it may have passed.
-            level = rising and seen.tokens >= 0.98 * rising[-1].tokens
-            return next((s for s in rising if level and s.tokens >= seen.tokens), seen).position
-        if not rising or seen.tokens > rising[-1].tokens:
-            rising.append(seen)
+    def see(self, seen: Seen, relation: Relation) -> int | None:
+        """The position of the first prompt that was cut, once it is certain that one was."""
+        shortfall = self._shortfall(seen, relation)
+        if seen.impossible or shortfall > 0:
+            self._doubt = self._doubt or seen
+            return self._first_cut() if seen.impossible or shortfall > _TEMPLATE_CHANGE else None
+        self._wavers, self._doubt = self._wavers or self._doubt is not None, None
+        if not self._rising or seen.tokens > self._rising[-1].tokens:
+            self._rising.append(seen)
         return None
 
-    def _falls_short(self, seen: Seen, relation: Relation) -> bool:
+    def conclude(self) -> int | None:
+        """With no more prompts to come, a doubt stands, unless earlier ones came to nothing."""
+        return None if self._wavers else self._first_cut()
+
+    def _first_cut(self) -> int | None:
+        if (doubt := self._doubt) is None:
+            return None
+        # Counts that level off have met a ceiling, which the first to reach it may have passed.
+        level = self._rising and doubt.tokens >= 0.98 * self._rising[-1].tokens
+        return next((s for s in self._rising if level and s.tokens >= doubt.tokens), doubt).position
+
+    def _shortfall(self, seen: Seen, relation: Relation) -> float:
         if not self._rising or self._rising[-1].size - self._rising[0].size < 100:
-            return False  # A count that has not yet been seen to rise says nothing.
+            return 0  # A count that has not yet been seen to rise says nothing.
         first, last = self._rising[0], self._rising[-1]
         due = (seen.size - last.size) * (last.tokens - first.tokens) / (last.size - first.size)
-        # Rows of numbers are much alike in tokens for their length; rows of text are not.
-        slack = min(0.6 * abs(due), 0.15 * abs(due) + 12) if self._numeric else 0.8 * abs(due)
+        slack = min(0.6 * abs(due), 0.15 * abs(due) + 12) if self._uniform else 0.8 * abs(due)
         share, tokens = _LEEWAY[relation]
-        share *= 1 if self._numeric else 3
-        return seen.tokens < last.tokens + due - slack - share * last.tokens - tokens
+        share *= 1 if self._uniform else 3
+        return last.tokens + due - slack - share * last.tokens - tokens - seen.tokens
 
 
 def truncated_among(prompts: Sequence[Seen]) -> set[int]:
@@ -70,7 +89,7 @@ def truncated_among(prompts: Sequence[Seen]) -> set[int]:
         at = bisect.bisect(sound, seen.size / 1.5, key=lambda other: other.size)
         shorter, alike = sound[at - 1] if at else None, sizes[seen.tokens]
         # Prompts of clearly different lengths do not all have the top count by chance.
-        suspect = len(sizes) > 1 and seen.tokens == max(sizes) and max(alike) > 1.1 * min(alike)
+        suspect = seen.tokens == max(sizes) and max(alike) > 1.1 * min(alike)
         if shorter:
             suspect |= seen.size - shorter.size > _MOST_BYTES_A_TOKEN * (
                 seen.tokens - shorter.tokens

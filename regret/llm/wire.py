@@ -68,7 +68,7 @@ def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Re
 
 def _openai_reply(body: Json) -> Reply:
     choice, usage = body["choices"][0], body.get("usage") or {}
-    message = choice["message"] if "message" in choice else {"content": choice["text"]}
+    message = choice.get("message") or {"content": choice.get("text")}
     text, thought = _text(message.get("content"))
     prompt, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     # Gemini counts thinking only in the total, but bills it as output.

@@ -27,40 +27,42 @@ class Comparators:
         self,
         streams: Sequence[Stream],
         choices: Mapping[str, str],
-        store: Store,
-        own: Mapping[str, Learner] | None = None,
+        stores: Sequence[Store],
+        own: Mapping[str, Learner | str],
     ) -> None:
-        """`choices` has a rule or a learner's name for each dataset; `own`, the run's learners."""
+        """`choices` has a rule or a learner's name for each dataset. New fits go in the first store.
+
+        `own` has the user's learners or, where their code is not at hand, their `keys`.
+        """
         self.rules = {d: c if c in RULES else f"in-sample {c}" for d, c in choices.items()}
-        self._streams, self._choices, own = streams, choices, own or {}
+        self._choices = choices
         self.notes: list[str] = []
+        self._known = [pl.DataFrame(schema=PREDICTIONS)]
         self._asked: dict[str, list[tuple[Stream, Case, Ints]]] = {}
         for dataset, choice in choices.items():
+            _check(choice, own)
             mine = [stream for stream in streams if stream.dataset == dataset]
-            if choice == "truth" and any(stream.truth is None for stream in mine):
-                raise InputError(
-                    f"The true function of {dataset} is unknown: choose another --comparator."
-                )
-            if choice in RULES[2:]:
-                continue
-            fitted = [*catalog.CATALOG, *own]
-            if choice not in RULES and (choice not in fitted or choice in ("last", "random")):
-                raise unknown("comparator", choice, [*RULES, *catalog.GROUPS["supervised"], *own])
-            fits = [
-                (stream, *fit)
-                for stream in mine
-                for fit in (_folds(stream) if choice == "cross-fitted" else _in_sample(stream))
-            ]
-            for name in self._candidates(dataset, mine) if choice in RULES else [choice]:
-                self._asked.setdefault(name, []).extend(fits)
-        self.works = []
+            if choice == "truth":
+                self._known += map(_truth, mine)
+            elif isinstance(key := own.get(choice), str):
+                self._known += [_recalled(stream, choice, key, stores) for stream in mine]
+            elif choice not in ("best-learner", "none"):
+                split = _folds if choice == "cross-fitted" else _in_sample
+                fits = [(stream, *fit) for stream in mine for fit in split(stream)]
+                for name in self._candidates(dataset, mine) if choice in RULES else [choice]:
+                    self._asked.setdefault(name, []).extend(fits)
+        self.works: list[Work] = []
+        self.keys: dict[str, str] = {}
+        """Where the fits of a user's own comparator are stored, for reports to find."""
         for name, fits in self._asked.items():
-            named = name in own and name in choices.values()
-            learner = own[name] if named else catalog.build(name)
-            cost = catalog.CATALOG[name].milliseconds if name in catalog.CATALOG else None
-            self.works.append(
-                Work(learner, [case for _, case, _ in fits], store, milliseconds=cost)
-            )
+            cases, entry = [case for _, case, _ in fits], catalog.CATALOG.get(name)
+            learner = entry.build(name) if entry else own[name]
+            assert isinstance(learner, Learner)
+            work = Work(learner, cases, stores[0], milliseconds=entry and entry.milliseconds)
+            work.borrow(stores[1:])
+            self.works.append(work)
+            if not entry:
+                self.keys[name] = work.key
 
     def _candidates(self, dataset: str, streams: Sequence[Stream]) -> list[str]:
         rows, width = (max(stream.X.shape[axis] for stream in streams) for axis in (0, 1))
@@ -79,7 +81,7 @@ class Comparators:
         self, questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss
     ) -> tuple[pl.DataFrame, list[str], list[str]]:
         """The comparator's losses, with notes and problems. With a candidate unfitted, none."""
-        frames, unsettled, notes = [pl.DataFrame(schema=PREDICTIONS)], set(), []
+        frames, unsettled, notes = list(self._known), set(), []
         for name, work in zip(self._asked, self.works, strict=True):
             for (stream, _, rows), answers, done in zip(
                 self._asked[name], work.answers, work.done, strict=True
@@ -92,9 +94,6 @@ class Comparators:
                     unsettled.add(stream.dataset)
             if work.error:
                 notes.append(f"The comparator candidate {name} failed: {work.error}")
-        for stream in self._streams:
-            if self._choices[stream.dataset] == "truth" and stream.truth is not None:
-                frames.append(_frame(stream, "truth", np.arange(len(stream.y)), stream.truth))
         online = [dataset for dataset, choice in self._choices.items() if choice == "best-learner"]
         charged = pl.col("prediction").fill_nan(pl.col("average"))
         frames.append(
@@ -109,7 +108,35 @@ class Comparators:
         found = set(chosen["dataset"].unique())
         lacking = [d for d, choice in self._choices.items() if choice != "none" and d not in found]
         problem = f"There is no comparator yet for {', '.join(lacking)}, and so no regret."
+        if online:
+            problem += " best-learner needs a learner with every step, and few of them invalid."
         return chosen, self.notes + notes, [problem] * bool(lacking)
+
+
+def _check(choice: str, own: Mapping[str, object]) -> None:
+    if choice in own and choice in (*RULES, *catalog.CATALOG):
+        raise InputError(f"--comparator {choice} could be Regret's or yours: rename your learner.")
+    if choice not in (*RULES, *catalog.CATALOG, *own) or choice in ("last", "random"):
+        raise unknown("comparator", choice, [*RULES, *catalog.GROUPS["supervised"], *own])
+
+
+def _truth(stream: Stream) -> pl.DataFrame:
+    if stream.truth is None:
+        raise InputError(
+            f"The true function of {stream.dataset} is unknown: choose another --comparator."
+        )
+    return _frame(stream, "truth", np.arange(len(stream.y)), stream.truth)
+
+
+def _recalled(stream: Stream, name: str, key: str, stores: Sequence[Store]) -> pl.DataFrame:
+    ((case, rows),) = _in_sample(stream)
+    for answers, found in (store.answers(key, case) for store in stores):
+        if found.all():
+            return _frame(stream, name, rows, answers[0])
+    raise InputError(
+        f"{name} has not been fitted to all of {stream.dataset}, and a report does not run your "
+        "code: choose another --comparator."
+    )
 
 
 def _frame(stream: Stream, name: str, rows: Ints, predictions: object) -> pl.DataFrame:

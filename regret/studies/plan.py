@@ -12,7 +12,7 @@ import polars as pl
 
 from regret.learners import catalog as learner_catalog
 from regret.learners.own import AnyLearner, resolve
-from regret.llm.spec import LLM, LLMOptions
+from regret.llm.spec import ADDRESS_OPTIONS, LLM, LLMOptions
 from regret.questions import Case, Questions
 from regret.studies.settings import Compare, LearnerSpec, Plateau, Simulate, Study
 from streams import catalog, files, table
@@ -22,7 +22,6 @@ from streams.stream import Source, numbered
 from streams.synthetic import Drift, Synthetic
 
 MAX_PREDICTIONS = 20_000_000
-_ADDRESS_OPTIONS = ("base_url", "api_key_env")
 
 
 @dataclass(frozen=True)
@@ -49,12 +48,11 @@ def make_plan(study: Study) -> Plan:
     names = _dataset_names(study)
     on_tables = study.data is not None or catalog.DIABETES in names
     specs = _learner_specs(study, on_tables)
-    hedge = LearnerSpec(use=learner_catalog.HEDGE)
-    mixes = any(isinstance(spec.use, str) and spec == hedge for spec in specs)
+    mixes = any(spec.bare == learner_catalog.HEDGE for spec in specs)
     learners = [
         (spec, resolve(spec.use, spec.name, spec.params, spec.min_examples))
         for spec in specs
-        if not (isinstance(spec.use, str) and spec == hedge)
+        if spec.bare != learner_catalog.HEDGE
     ]
     models = _models(study)
     if not learners and not models:
@@ -106,10 +104,10 @@ def _learner_specs(study: Study, on_tables: bool) -> list[LearnerSpec]:
         given = [LearnerSpec(use=name) for name in ["default", *["knn_scaled"] * on_tables]]
     specs, named = [], set()
     for spec in given:
-        if not isinstance(spec.use, str) or spec != LearnerSpec(use=spec.use):
+        if spec.bare is None:
             specs.append(spec)
             continue
-        for name in expand([spec.use], learner_catalog.GROUPS):
+        for name in expand([spec.bare], learner_catalog.GROUPS):
             specs += [LearnerSpec(use=name)] * (name not in named)
             named.add(name)
     return specs
@@ -123,7 +121,7 @@ def _models(study: Study) -> list[LLM]:
     own_server = next((p for p in ("compatible", "ollama") if p in providers), None)
     if not providers:
         providers = {llm.provider_name for llm in study.llm}
-    if not own_server and len(providers) > 1 and any(shared[key] for key in _ADDRESS_OPTIONS):
+    if not own_server and len(providers) > 1 and any(shared[key] for key in ADDRESS_OPTIONS):
         raise InputError(
             "--base-url and --api-key-env could mean any of several providers: "
             "give each model its own in a study file."
@@ -132,7 +130,7 @@ def _models(study: Study) -> list[LLM]:
     for llm in study.llm:
         settings = dict(shared)
         if llm.provider_name != (own_server or min(providers)) or llm.provider_name == "local":
-            settings |= dict.fromkeys(_ADDRESS_OPTIONS)
+            settings |= dict.fromkeys(ADDRESS_OPTIONS)
         elif llm.base_url and llm.base_url != study.base_url and study.base_url:
             settings["api_key_env"] = None
         settings |= {key: getattr(llm, key) for key in llm.model_fields_set}

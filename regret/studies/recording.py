@@ -26,7 +26,7 @@ def make_record(plan: Plan, works: list[Work], llms: list[LLMLearner], budget: B
         comparators=plan.comparators,
         learners={llm.name: llm.kind for llm in llms}
         | {w.learner.name: w.learner.kind for w in works},
-        identities={llm.name: llm.identity for llm in llms}
+        identities={llm.name: llm.identity + " anonymous" * study.anonymous for llm in llms}
         | {w.learner.name: w.identity for w in works},
         questions=questions,
         predictions=pl.DataFrame(schema=PREDICTIONS),

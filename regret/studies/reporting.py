@@ -56,12 +56,15 @@ async def run_report(report: Report, progress: Progress, write: bool) -> Results
         report = Report(**inherited | report.model_dump(exclude_unset=True, exclude_none=True))
         record = _select(_merge(records, [*folders.values()]), report)
         check_contrasts(report, record.learners)
+        if catalog.HEDGE in record.learners and report.loss != first["loss"]:
+            note = (
+                f"hedge's predictions are as its run made them, weighing by {first['loss']} loss."
+            )
+            record.notes.append(note)
         comparators = None
         if record.command == "simulate":
             choices = {d: report.comparator or record.comparators[d] for d in record.datasets}
-            comparators = Comparators(record.streams, choices, stores[0])
-            for work in comparators.works:
-                work.borrow(stores[1:])
+            comparators = Comparators(record.streams, choices, stores, record.own_comparators)
             await refit_all(comparators.works, report.workers, report.cluster, progress)
         results = conclude(record, report, comparators)
         for note in results.notes:
@@ -128,6 +131,7 @@ def _merge(records: list[Record], folders: list[Path]) -> Record:
         list({(stream.dataset, stream.seed): stream for stream in streams}.values()),
         list(dict.fromkeys(note for part in parts for note in part.notes)),
         [f"{run}: {problem}" for run, p in zip(runs, parts, strict=True) for problem in p.problems],
+        {name: key for part in reversed(parts) for name, key in part.own_comparators.items()},
     )
 
 

@@ -90,8 +90,12 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
         comparators = None
         if isinstance(study, Simulate):
             choices = {name: study.comparator or rule for name, rule in plan.comparators.items()}
-            own = {w.learner.name: w.learner for w in works if isinstance(w.learner, Learner)}
-            comparators = Comparators([case.stream for case in plan.cases], choices, store, own)
+            own = {
+                learner.name: learner
+                for spec, learner in plan.learners
+                if isinstance(learner, Learner) and spec.bare not in catalog.CATALOG
+            }
+            comparators = Comparators([case.stream for case in plan.cases], choices, [store], own)
         check_contrasts(study, [*names, catalog.HEDGE, *imported_names(store)])
         for llm in llms:
             llm.connect()
@@ -119,6 +123,7 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
         if interrupted:
             progress.note("Interrupted. Writing what there is; the same command will resume.")
         record = make_record(plan, works, llms, budget)
+        record.own_comparators = comparators.keys if comparators else {}
         record.save(store)
         results = conclude(with_imports(record, store), study, comparators)
         for note in results.notes[len(plan.notes) :]:

@@ -32,6 +32,11 @@ class LearnerSpec(Options):
     params: dict[str, Any] = Field(default={})
     min_examples: int = Field(default=1, ge=1)
 
+    @property
+    def bare(self) -> str | None:
+        """The text of `use`, if that is all there is to this learner."""
+        return self.use if isinstance(self.use, str) and self == LearnerSpec(use=self.use) else None
+
 
 def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]

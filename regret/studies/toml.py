@@ -9,6 +9,7 @@ from typing import Any
 
 import tomli_w
 
+from regret.llm.spec import ADDRESS_OPTIONS
 from regret.studies.settings import Compare, LearnerSpec, Plateau, Report, Simulate, Study
 from streams.errors import InputError, unknown
 
@@ -45,6 +46,8 @@ def load_study(path: str | os.PathLike[str], **changes: Any) -> Study | Report:
         return os.path.normpath(path.parent / Path(str(value)).expanduser())
 
     settings |= {key: beside(settings[key]) for key in ("data", "out", "runs") if key in settings}
+    if "llm" in changes:  # The file's address and key were meant for the file's models.
+        settings = {k: v for k, v in settings.items() if k not in ADDRESS_OPTIONS}
     study = _COMMANDS[command](**settings | changes)
     for spec in study.learners or () if isinstance(study, Study) else ():
         if isinstance(spec.use, str) and spec.use == _PYTHON_ONLY:
