@@ -85,7 +85,7 @@ class Labels:
     y: str = ""
 
 
-def _short(name: str, width: int = 40) -> str:
+def _short(name: str, width: int = 48) -> str:
     name = one_line(name)
     return name if len(name) <= width else f"{name[: width // 2 - 1]}…{name[-width // 2 :]}"
 
@@ -188,6 +188,8 @@ def _linear_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
 def _log_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
     x, y = (np.concatenate([curve[axis] for curve in lines.values()]) for axis in (0, 1))
     _logarithmic(ax.xaxis, x.min(), x.max())
+    if len(sizes := np.unique(x)) <= 6 and (sizes % 1 == 0).all():
+        ax.set_xticks(sizes)
     if len(positive := y[y > 0]):
         middle = np.median(positive)
         low, high = max(positive.min(), middle / 1e5), min(positive.max(), middle * 1e3)

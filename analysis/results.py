@@ -11,7 +11,7 @@ import polars as pl
 
 from analysis.steps import Loss
 from analysis.tables import Table, defused
-from analysis.text import file_name
+from analysis.text import file_name, printable
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -74,10 +74,14 @@ class Results:
     def text(self, width: int = 80) -> str:
         return "\n\n".join(self.tables[name].text(width) for name in self.headline)
 
-    __repr__ = text
+    def __repr__(self) -> str:
+        return "\n\n".join([self.text(), *map(printable, self.problems)])
 
     def _repr_markdown_(self) -> str:
-        return "\n".join(self.tables[name].markdown() for name in self.headline)
+        tables = [self.tables[name] for name in self.headline]
+        if self.problems:
+            tables.append(Table("This run is incomplete", ["why"], [[p] for p in self.problems]))
+        return "\n".join(table.markdown() for table in tables)
 
     def files(self, command: str, study: str) -> Iterator[tuple[str, bytes]]:
         """Each output file's relative path and content. `command` repeats the run of `study`."""

@@ -40,7 +40,7 @@ _LATEX = {
 }
 _LATEX_LETTERS = "ÀÁÂÃÄÅÆÇÈÉÊËÌÍÎÏÑÒÓÔÕÖØÙÚÛÜÝßàáâãäåæçèéêëìíîïñòóôõöøùúûüýÿČčŁłŒœŘřŚśŠšŽž"
 # What fits the article class's text block at \footnotesize.
-_LATEX_CHARACTERS, _LATEX_ROWS = 84, 40
+_LATEX_CHARACTERS, _LATEX_ROWS = 80, 40
 _GAP = 2
 
 
@@ -76,8 +76,10 @@ class Table:
         columns = zip(self.header, *self.rows, strict=True)
         widths = [max(cell_len(one_line(cell)) for cell in column) for column in columns]
         fixed = list(range(self.labels))
-        for i in fixed:
-            widths[i] = min(widths[i], max(room // (self.labels + 1), 8))
+        # A long name wraps only if it would leave no room for the widest column beside it.
+        spare = room - min(max(widths[self.labels :], default=0), room // 3) - _GAP * self.labels
+        while sum(widths[: self.labels]) > max(spare, 8 * self.labels):
+            widths[max(fixed, key=widths.__getitem__)] -= 1
         free = max(room - sum(widths[i] + _GAP for i in fixed), 8)
         parts: list[list[int]] = [[]]
         for i in range(self.labels, len(widths)):
@@ -121,21 +123,24 @@ class Table:
     def latex(self) -> str:
         """Centred `tabular`s that need only booktabs, to `\\input` alone or inside a float."""
         lines = [r"\begin{center}\footnotesize\setlength{\tabcolsep}{4pt}"]
-        lines.append(rf"\textbf{{{_latex(self.title)}}}\par\nopagebreak\medskip")
+        lines.append(r"\providecommand{\regrettitle}[1]{\textbf{#1}\par\nopagebreak\medskip}")
+        lines.append(r"\providecommand{\regretnote}[1]{#1}")
+        lines.append(rf"\regrettitle{{{_latex(self.title)}}}")
         numeric = self.numeric
         for columns, widths in self._blocks(_LATEX_CHARACTERS):
-            layout = ""
+            layout, wrapped = "", set()
             for i, width in zip(columns, widths, strict=True):
-                wraps = any(len(row[i]) > width for row in self.rows)
-                layout += rf"p{{{width * 0.48:.1f}em}}" if wraps else "lr"[numeric[i]]
+                if any(len(row[i]) > width for row in [self.header, *self.rows]):
+                    wrapped.add(i)
+                layout += rf"p{{{width * 0.48:.1f}em}}" if i in wrapped else "lr"[numeric[i]]
             for first in range(0, max(len(self.rows), 1), _LATEX_ROWS):
                 header, *rows = (
-                    " & ".join(_latex(row[i]) for i in columns) + r" \\"
+                    " & ".join(_latex(row[i], i in wrapped) for i in columns) + r" \\"
                     for row in [self.header, *self.rows[first : first + _LATEX_ROWS]]
                 )
                 lines += [rf"\begin{{tabular}}{{{layout}}}", r"\toprule", header, r"\midrule"]
                 lines += [*rows, r"\bottomrule", r"\end{tabular}\par\medskip"]
-        return "\n".join([*lines, _latex(self.note), r"\end{center}", ""])
+        return "\n".join([*lines, rf"\regretnote{{{_latex(self.note)}}}", r"\end{center}", ""])
 
     def csv(self) -> str:
         out = io.StringIO()
@@ -160,11 +165,16 @@ def _markdown(text: str) -> str:
     return _MARKDOWN.sub(escape, one_line(text))
 
 
-def _latex(text: str) -> str:
+def _latex(text: str, wrap: bool = False) -> str:
     """pdflatex stops at a character that its fonts lack, so those are given by code point."""
     text = unicodedata.normalize("NFC", one_line(text))
     escaped = "".join(
         _LATEX.get(c) or (c if c.isascii() or c in _LATEX_LETTERS else f"(U+{ord(c):04X})")
         for c in text
     )
-    return re.sub(r"(?<![^ }]){-}(?=\d)", "$-$", escaped)
+    escaped = re.sub(r"(^| |{\[}){-}(?=\d)", r"\1$-$", escaped)
+    if not wrap:
+        return escaped
+    # A model's name has no spaces to break at.
+    breakable = re.sub(r"([:/]|{-}|\\_)", r"\1\\allowbreak{}", escaped)
+    return rf"\rightskip 0pt plus 1fil\relax {breakable}"

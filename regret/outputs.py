@@ -14,7 +14,7 @@ _MAIN_FILES = ("study.toml", "summary.csv", "steps.parquet", "report.html", _LIS
 
 class Outputs:
     def __init__(self, folder: Path) -> None:
-        self._folder, self._ours = folder, set[str]()
+        self.folder, self._ours = folder, set[str]()
         with suppress(OSError, ValueError, TypeError):
             listed = map(Path, json.loads((folder / _LISTING).read_text("utf-8")))
             self._ours = {p.as_posix() for p in listed if not p.anchor and ".." not in p.parts}
@@ -23,9 +23,9 @@ class Outputs:
     def _refuse_strangers(self, names: Iterable[str]) -> None:
         for name in names:
             with suppress(OSError):
-                if name not in self._ours and (self._folder / name).exists():
+                if name not in self._ours and (self.folder / name).exists():
                     raise InputError(
-                        f"{self._folder / name} is not listed in {_LISTING} as a run's file, and "
+                        f"{self.folder / name} is not listed in {_LISTING} as a run's file, and "
                         "would be overwritten. Move it, or choose another --out."
                     )
 
@@ -39,13 +39,13 @@ class Outputs:
             for name, content in files.items():
                 self._put(name, content)
             for name in stale:
-                (self._folder / name).unlink(missing_ok=True)
+                (self.folder / name).unlink(missing_ok=True)
             self._put(_LISTING, json.dumps(sorted(ours - stale)).encode())
         except OSError as error:
-            raise cannot_write(self._folder, error) from None
+            raise cannot_write(self.folder, error) from None
 
     def _put(self, name: str, content: bytes) -> None:
-        path = self._folder / name
+        path = self.folder / name
         path.parent.mkdir(parents=True, exist_ok=True)
         partial = path.with_name(f".{path.name}.partial")
         try:

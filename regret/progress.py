@@ -38,6 +38,9 @@ class Progress:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         if self._ids:
             self._bars.stop()
 
@@ -45,12 +48,12 @@ class Progress:
         self._console.print(printable(text), soft_wrap=True)
 
     def update(self, name: str, done: int, total: int, seconds_left: float) -> None:
-        status = f"{done:,} of {total:,} steps, {timedelta(seconds=round(seconds_left))} left"
+        status = f"{done:,} of {total:,}, {timedelta(seconds=round(seconds_left))} left"
         now = time.monotonic()
         if self._live:
             if name not in self._ids:
                 self._bars.start()
-                self._ids[name] = self._bars.add_task(printable(name), status=status)
+                self._ids[name] = self._bars.add_task(printable(name)[-30:], status=status)
             self._bars.update(self._ids[name], completed=done, total=total, status=status)
         elif done == total or now - self._last_line.get(name, -1e9) >= _SECONDS_BETWEEN_LINES:
             self._last_line[name] = now
@@ -66,7 +69,10 @@ class Counter:
 
     def advance(self) -> None:
         self._done += 1
-        pace = (time.monotonic() - self._began) / self._done
+        if self._done == 1 < self._total:  # The first step may have waited for a model to load.
+            self._began = time.monotonic()
+            return
+        pace = (time.monotonic() - self._began) / max(self._done - 1, 1)
         self._progress.update(
             self._name, self._done, self._total, pace * (self._total - self._done)
         )

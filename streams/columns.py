@@ -45,13 +45,17 @@ class Conventions:
     decimal_mark: DecimalMark | None = None
     date_format: str | None = None
     categorical: tuple[str, ...] = ()
+    missing: tuple[str, ...] = ()
+    """Further ways in which it writes a missing value."""
 
 
-def blank_to_null(frame: pl.DataFrame) -> pl.DataFrame:
+def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame:
     """Trim text, and make every way of writing 'missing' a null."""
     text = pl.col(pl.String).str.strip_chars()
     # Only a short cell can be one of those, and lower-casing the rest is slow.
     missing = (text.str.len_bytes() <= 4) & text.str.head(4).str.to_lowercase().is_in(_MISSING)
+    if also:
+        missing |= text.str.to_lowercase().is_in([word.lower() for word in also])
     return frame.with_columns(
         pl.when(~missing).then(text), pl.col(pl.Float32, pl.Float64).fill_nan(None)
     )
@@ -123,8 +127,11 @@ def _numbers(sheet: Sheet, cells: pl.Series, required: bool) -> dict[DecimalMark
     if not readings and (required or best.sum() * 2 >= cells.count()):
         mixed = (fits["."] | fits[","]).all()
         problem = "has another decimal mark than other rows" if mixed else "is not a number"
-        remedy = "" if required else ", or name the column in --categorical"
-        raise _at(sheet, cells.name, ~best, f"{problem}. Correct or empty the cell{remedy}")
+        problem += f" (the first of {(~best).sum():,})" * ((~best).sum() > 1)
+        remedy = "" if required else "; if the column is text, name it in --categorical"
+        raise _at(
+            sheet, cells.name, ~best, f"{problem}. Correct it, or name it in --missing{remedy}"
+        )
     return readings
 
 

@@ -64,7 +64,7 @@ class Table:
                 shown.append(_fill_with_mean(values))
                 encoded.append((-1, values.name, shown[-1]))
             elif values.dtype == pl.String:
-                values = values.forward_fill().fill_null("")
+                values = values.fill_null("missing")
                 shown.append(values.to_numpy())
                 encoded += [
                     (row, f"{values.name}={values[row]}", (values == values[row]).to_numpy())
@@ -106,6 +106,7 @@ def prepare(
     features: Sequence[str] = (),
     conventions: Conventions | None = None,
     decimals: int | None = None,
+    exclude: Sequence[str] = (),
 ) -> Table:
     """Choose and interpret a sheet's columns, and drop the rows that have no target.
 
@@ -122,7 +123,10 @@ def prepare(
     # A column with no name is most often a saved row index, which would leak a sorted target.
     unnamed = [c for c in sheet.frame.columns if c.startswith(UNNAMED) and not chosen]
     chosen = chosen or [c for c in sheet.frame.columns if c != target and c not in unnamed]
-    cells = blank_to_null(pl.DataFrame([sheet.frame[c] for c in [*chosen, *unnamed, target]]))
+    excluded = {*map(sheet.find, exclude)}
+    chosen = [c for c in chosen if c not in excluded]
+    cells = pl.DataFrame([sheet.frame[c] for c in [*chosen, *unnamed, target]])
+    cells = blank_to_null(cells, conventions.missing)
     sheet = replace(sheet, frame=cells).without_empty_rows()
     labelled = sheet.frame[target].is_not_null()
     skipped = sheet.row_numbers.filter(~labelled)
@@ -167,9 +171,11 @@ def _describe(values: pl.Series) -> str:
         kind, filler = "number", "the mean of earlier rows"
     elif values.dtype == pl.String:
         categories = values.drop_nulls().n_unique()
-        kind = f"text, {categories:,} values, one-hot"
+        kind, filler = f"text, {categories:,} values, one-hot", "a value of their own"
         if categories > MAX_CATEGORIES:
             kind += f" for the first {MAX_CATEGORIES}"
+        if categories > max(values.len() / 2, 20):
+            kind += " (few repeat: if it is an identifier, --exclude it)"
     else:
         kind = "date, as days since 1970"
     return kind + f"; {values.null_count():,} missing, filled with {filler}" * values.has_nulls()

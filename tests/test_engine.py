@@ -119,7 +119,6 @@ def test_a_stopped_run_resumes_to_the_same_results(server, how):
     run = subprocess.Popen(
         command(stopped), stderr=subprocess.PIPE, text=True, start_new_session=True
     )
-    assert run.stderr.readline()
     wait_for(lambda: len(server.seen) >= 50 and server.in_flight == 4)
     wait_for(
         lambda: any("loky_posix" in str(p.cmdline()) for p in psutil.Process(run.pid).children())

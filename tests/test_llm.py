@@ -54,7 +54,7 @@ def test_no_answer_is_paid_for_twice(ask, server):
     ask(loss="squared", concurrency=2, learners="average")
     assert len(server.seen) == 10
     ask(steps=15)
-    ask([{"model": "compatible:m", "name": name} for name in "ab"], steps=20)
+    assert "b" in ask(["a=compatible:m", "b=compatible:m"], steps=20).summary["learner"]
     assert len(server.seen) == 20
     for change in [
         {"decimals": 1},
@@ -209,7 +209,7 @@ def test_a_silently_truncated_step_is_never_scored(ask, server, cut, settings):
     answers, asked = predictions(results, "compatible:m"), len(server.seen)
     fitting = sum(seen.tokens <= 500 for seen in server.seen)
     assert -1 not in answers and len(answers) >= fitting - 1 and asked <= 40
-    assert "cut the prompt" in results.notes[0]
+    assert "cut the prompt" in results.notes[-1]
     ask(**settings)
     assert len(server.seen) == asked
 

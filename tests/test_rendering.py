@@ -64,6 +64,9 @@ def test_file_names():
 
 @pytest.mark.rendering
 def test_the_latex_compiles_and_keeps_the_names(run):
+    long = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+    rows = [["regression_ni13", long, long, "14,629 [-13,412, 15,846]"]]
+    (run / "tables" / "long.tex").write_text(Table("T", [*"abcd"], rows, labels=3).latex())
     inputs = "".join(f"\\input{{{table}}}\n" for table in run.glob("tables/*.tex"))
     Path("r.tex").write_text(
         f"\\documentclass{{article}}\\usepackage{{booktabs}}\\begin{{document}}\n{inputs}\\end{{document}}"
@@ -91,7 +94,7 @@ def test_the_page_works_offline_in_a_browser(run, width):
         for summary in page.locator("summary").all():
             summary.click()
         assert len(events) == 1  # The page itself.
-        assert page.locator("table").first.locator("td:first-child").all_inner_texts()[:-1] == NAMES
+        assert page.locator("table").first.locator("td:first-child").all_inner_texts()[1:] == NAMES
         assert "10 learners on 7 datasets" in page.inner_text("#findings")
         assert page.evaluate("document.scripts.length") == 0
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") > 3

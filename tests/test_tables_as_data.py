@@ -175,6 +175,12 @@ def test_a_header_cell_may_span_lines_and_a_duration_is_seconds():
     assert table.prepare("t", files.Sheet.of(frame), "y").frame["x"].to_list() == [60, 120]
 
 
+def test_columns_can_be_excluded_and_words_declared_missing():
+    data = {"id": ["a", "b", "c"], "x": ["2", "Unknown", "4"], "y": [1, 2, 3]}
+    results = study(data=data, target="y", exclude="ID", missing="unknown", learners="last")
+    assert results.notes[1:2] == ["  x: number; 1 missing, filled with the mean of earlier rows"]
+
+
 def test_another_encoding_can_be_named():
     Path("r.csv").write_bytes("город,y\nМосква,1\nКиев,2\n".encode("cp1251"))  # noqa: RUF001
     assert files.read(Path("r.csv"), "y", "cp1251").frame["город"][0] == "Москва"
@@ -191,7 +197,7 @@ def test_limits_are_refused(monkeypatch):
 def test_skipping_and_filling_use_earlier_rows_and_are_reported():
     prepared = read("x,town,y\n,,1\n2,a,2\n9,b,\n4,b,3\nNA,,4\n100,c,5\n")
     stream = prepared.online(1, 5)
-    assert stream.X[:, 0].tolist() == [0, 2, 4, 3, 100] and stream.shown[1][1][3] == "b"
+    assert stream.X[:, 0].tolist() == [0, 2, 4, 3, 100] and stream.shown[1][1][3] == "missing"
     assert (
         "Skipped 1 with no target: row 4" in prepared.notes[1] and "2 missing" in prepared.notes[2]
     )

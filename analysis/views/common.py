@@ -6,12 +6,12 @@ from typing import TYPE_CHECKING, Any
 
 import polars as pl
 
-from analysis.intervals import holm
 from analysis.panel import MOST_INVALID, Panel, Ranking, panels
 from analysis.results import Context, Results
-from analysis.steps import CASE, USAGE, total
+from analysis.steps import USAGE, total
 from analysis.tables import Table
-from analysis.text import NOTHING, counted, dollars, interval, number
+from analysis.text import NOTHING, counted, interval
+from analysis.views import extras
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -42,6 +42,17 @@ _CONTRASTS: Schema = {
     "shared_rows": pl.Int64,
     "settled_from": pl.Int64,
 }
+
+
+def where(by_dataset: Mapping[str, str]) -> str:
+    """
+    >>> where({"a": "linear", "b": "flat", "c": "linear"})
+    'linear on a, c; flat on b'
+    """
+    return "; ".join(
+        f"{value} on {', '.join(d for d in by_dataset if by_dataset[d] == value)}"
+        for value in dict.fromkeys(by_dataset.values())
+    )
 
 
 class View:
@@ -146,15 +157,15 @@ class View:
     ) -> Results:
         contrasts = self.contrast_frame(self._default_pairs)
         asked_for = {
-            "knn_search": self._search_table(),
-            "contamination": self._contamination_table(),
-            "usage": self._usage_table(),
+            "knn_search": extras.search_table(self),
+            "contamination": extras.contamination_table(self),
+            "usage": extras.usage_table(self),
         }
         shown = dict(headline) | {name: table for name, table in asked_for.items() if table.rows}
         others = {
             **tables,
             "contrasts": self._contrast_table(contrasts, online),
-            "justifications": self._justification_table(),
+            "justifications": extras.justification_table(self),
         }
         printed = [*shown, *["contrasts"] * bool(self.context.contrasts and contrasts.height)]
         invalid = sum(sum(panel.invalid.values()) for panel in self.panels)
@@ -172,14 +183,10 @@ class View:
 
     def leaders_finding(self) -> list[str]:
         leaders = {d: leader for d in self.datasets if (leader := self.leader(d))}
-        wins = [
-            f"{name} on {', '.join(d for d in leaders if leaders[d] == name)}"
-            for name in dict.fromkeys(leaders.values())
-        ]
-        return [f"Least mean {self.loss_name}: {'; '.join(wins)}."] if wins else []
+        return [f"Least mean {self.loss_name}: {where(leaders)}."] if leaders else []
 
     def _contrast_table(self, contrasts: pl.DataFrame, online: bool) -> Table:
-        header = ["dataset", "learner", "against", "difference", "wins", "rows", "leader"]
+        header = ["dataset", "learner", "against", "difference", "wins", "rows", "ahead"]
         rows = []
         for row in contrasts.iter_rows(named=True):
             leader = row["learner" if row["difference"] < 0 else "against"]
@@ -196,98 +203,11 @@ class View:
             header[: len(header) - (not online)],
             rows,
             "On the rows that both predicted, with a 95% interval. Below zero, the learner is the "
-            "better." + " The leader's cumulative loss stays the lower from that step on." * online,
+            "better."
+            + " Ahead means in cumulative loss, from that step on, whatever the interval."
+            * online,
             labels=2,
         )
-
-    def _search_table(self) -> Table:
-        rows = [
-            [
-                dataset,
-                best,
-                number(ranks.losses[best]),
-                f"{ranks.ranks[best]} of {len(ranks.ranks)}",
-            ]
-            for dataset, ranks in self.rankings.items()
-            if (best := self.leader(dataset, self.context.search))
-        ]
-        return Table(
-            "The best KNN variant for each dataset",
-            ["dataset", "variant", f"mean {self.loss_name}", "rank"],
-            rows,
-            "Chosen on the rows that score it, which flatters it. The rank is among all learners.",
-        )
-
-    def _variants(self, style: str) -> list[tuple[str, str]]:
-        """Each LLM that was asked in another style, and its plainly asked twin."""
-        suffix, kinds = f"+{style}", self.context.learners
-        return [
-            (n, n.removesuffix(suffix)) for n in kinds if kinds[n] == "llm" and n.endswith(suffix)
-        ]
-
-    def _contamination_table(self) -> Table:
-        tests = self.contrast_frame(lambda panel: self._variants("named")).drop_nulls("p_value")
-        rows = [
-            [
-                *(row["dataset"], row["against"]),
-                interval(row["difference"], row["low"], row["high"]),
-                *(number(row["p_value"]), number(adjusted), f"{row['shared_rows']:,}"),
-            ]
-            for row, adjusted in zip(
-                tests.iter_rows(named=True), holm(tests["p_value"].to_list()), strict=True
-            )
-        ]
-        return Table(
-            f"Change in mean {self.loss_name} when the model is told the dataset's name",
-            ["dataset", "model", "named − plain", "p", "Holm p", "rows"],
-            rows,
-            "Two-sided paired t-tests, corrected over all rows of this table by Holm's method.",
-            labels=2,
-        )
-
-    def _justification_table(self) -> Table:
-        rows, replies = [], self.context.replies
-        for explained, plain in self._variants("explain") if replies is not None else []:
-            assert replies is not None
-            first = replies.filter(pl.col("sample") == 0)
-            twin = first.filter(pl.col("learner") == plain).select(*CASE, plain="number")
-            joined = (
-                first.filter(pl.col("learner") == explained)
-                .join(self.steps, on=[*CASE, "learner"], maintain_order="left")
-                .join(twin, on=CASE, how="left", maintain_order="left")
-            )
-            rows += [
-                [
-                    *(f"{row['dataset']}, seed {row['seed']}, step {row['step']}", plain),
-                    *(
-                        NOTHING if row[c] is None else f"{row[c]:.10g}"
-                        for c in ("target", "plain", "number")
-                    ),
-                    row["reply"],
-                ]
-                for row in joined.head(200).iter_rows(named=True)
-            ]
-        return Table(
-            "Replies without the instruction line",
-            ["case", "model", "target", "plain answer", "stated answer", "reply"],
-            rows,
-            "Up to 200 for each model; replies.parquet has them all.",
-        )
-
-    def _usage_table(self) -> Table:
-        rows = []
-        if USAGE[0] in self.steps.columns:
-            invalid = (pl.col("status") == "invalid").sum()
-            usage = self.steps.group_by("learner", maintain_order=True).agg(
-                pl.len(), invalid, *map(total, USAGE)
-            )
-            rows = [
-                [name, *(NOTHING if n is None else f"{n:,}" for n in counts), dollars(cost)]
-                for name, *counts, cost in usage.iter_rows()
-                if self.context.learners[name] == "llm"
-            ]
-        header = ["model", "steps", "invalid", "input", "cached", "output", "cost"]
-        return Table("Language models: steps, tokens and estimated cost", header, rows)
 
     def scope(self, what: str) -> str:
         seeds = max(panel.questions["seed"].n_unique() for panel in self.panels)

@@ -16,7 +16,7 @@ from analysis.results import Context, Results
 from analysis.steps import loss_of, with_regret
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, interval, number
-from analysis.views.common import SUMMARY, Row, View
+from analysis.views.common import SUMMARY, Row, View, where
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -146,10 +146,9 @@ class _Online(View):
             return findings
         verdicts = Counter(growth.verdict for growth in judged.values())
         findings.append(
-            f"Of {counted(len(judged), 'regret curve')} ({self.against}), the evidence says that "
-            f"{verdicts['sublinear']} grow sub-linearly, {verdicts['linear']} grow linearly and "
-            f"{verdicts['flat']} have stopped growing; for {verdicts['inconclusive']} it is "
-            "inconclusive. No finite run proves a limit."
+            f"Verdicts on {counted(len(judged), 'regret curve')} ({self.against}): "
+            f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.most_common())}. "
+            "They describe the steps that were run; no finite run proves a limit."
         )
         if doubted := sum(
             g.best_fit in ("sqrt", "log") and g.verdict in ("linear", "inconclusive")
@@ -160,9 +159,9 @@ class _Online(View):
                 "evidence does not: a costly start is enough to bend a cumulative curve."
             )
         for name in self.learners:
-            own = [f"{g.verdict} on {d}" for (d, learner), g in judged.items() if learner == name]
+            own = {d: growth.verdict for (d, learner), growth in judged.items() if learner == name}
             if own and name not in self.context.catalog:
-                findings.append(f"The regret of {name} is {', '.join(own)}.")
+                findings.append(f"Verdict on {name}: {where(own)}.")
         return findings
 
     def _extent(self, panel: Panel, learner: str) -> str:
@@ -176,12 +175,8 @@ class _Online(View):
         growth = self.cells[dataset, learner].growth
         if growth is None:
             return NOTHING
-        agrees = {
-            "linear": ("linear", "inconclusive"),
-            "sqrt": ("sublinear",),
-            "log": ("sublinear",),
-        }
-        if growth.verdict in agrees.get(growth.best_fit, (growth.verdict,)):
+        claim = {"linear": "linear", "sqrt": "sublinear", "log": "sublinear"}.get(growth.best_fit)
+        if claim in (None, growth.verdict):
             return growth.best_fit.replace("_", " ")
         return f"{growth.best_fit} ({growth.verdict.replace('inconclusive', '?')})"
 
@@ -194,14 +189,14 @@ class _Online(View):
         )
 
     def _growth_table(self) -> Table:
-        comparators = ["(comparator)", *(self.names.get(d, NOTHING) for d in self.datasets)]
+        comparators = ["", *(f"vs {self.names.get(d, 'none')}" for d in self.datasets)]
         return Table(
             f"Growth of regret ({self.against})",
             ["learner", *self.datasets],
-            [*self._by_dataset(self._label), comparators],
-            "The label is the best fit by R², as in the paper. Where the step-by-step evidence "
-            "differs, its verdict follows in brackets: flat if regret has stopped growing or "
-            "falls, ? if inconclusive." + self.invalid_note,
+            [comparators, *self._by_dataset(self._label)],
+            "The label is the best fit by R², as in the paper. Unless the step-by-step evidence "
+            "bears it out, the verdict follows in brackets: flat if regret has stopped growing "
+            "or falls, ? if inconclusive (add seeds or steps)." + self.invalid_note,
         )
 
     def _final_table(self) -> Table:
@@ -232,7 +227,7 @@ class _Online(View):
 
     def _regret_table(self) -> Table:
         def rank(row: Row) -> str:
-            return f"{row['rank']} (on {row['shared_rows']:,})" if row["rank"] else NOTHING
+            return f"{row['rank']} ({row['shared_rows']:,} rows)" if row["rank"] else NOTHING
 
         return self._detail(
             "Final regret and late loss",
@@ -240,11 +235,11 @@ class _Online(View):
                 "final regret": partial(_with_interval, "final_regret"),
                 "late loss": lambda row: number(row["late_loss"]),
                 "late excess": lambda row: number(row["late_excess"]),
-                "average's": lambda row: number(row["average_late_excess"]),
+                "of average": lambda row: number(row["average_late_excess"]),
                 "rank": rank,
             },
-            "Intervals are 95%. Late means the last half of the steps, and average's is the late "
-            "excess of the running mean. Ranks are by mean loss on the rows that all share.",
+            "Intervals are 95%. Late means the last half of the steps, and the running mean's late "
+            "excess is there for scale. Ranks are by mean loss on the rows that all share.",
         )
 
     def _fits_table(self) -> Table:
@@ -281,7 +276,8 @@ class _Online(View):
                 return None
             return figures.Curve(cell.steps, regret.mean(0), regret.min(0), regret.max(0))
 
-        title = f"Cumulative regret: mean and range over seeds ({self.against})"
+        several = any(len(cell.loss) > 1 for cell in self.cells.values())
+        title = f"Cumulative regret{': mean and range over seeds' * several} ({self.against})"
         panels = {f"{d} vs {self.names[d]}": p for d, p in self._panels(curve).items() if p}
         return figures.curves(figures.Labels(title, "step", "regret"), panels, self.styles)
 

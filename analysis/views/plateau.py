@@ -67,24 +67,23 @@ class _Plateau(View):
         drawings = {"plateau": partial(self._figure, False)}
         # Where an LLM had fewer queries, its curve is comparable only with theirs on the same ones.
         if any(len({int((loss >= 0).sum()) for loss in p.loss.values()}) > 1 for p in self.panels):
-            drawings["plateau_shared"] = partial(self._figure, True)
+            drawings = {"plateau_shared": partial(self._figure, True)} | drawings
         largest = max(int(panel.steps[-1]) for panel in self.panels)
         answers = Counter(found.answer for found in self.answers.values())
         findings = [
             self.scope(f"up to {largest} examples"),
-            f"Of {counted(len(self.answers), 'curve')}, {answers['plateau']} come within "
-            f"{self.tolerance * 100:g}% of their final error by half the largest size, and "
-            f"{answers['still improving']} are still improving"
-            + "; the rest cannot be told"
-            * (answers.total() > answers["plateau"] + answers["still improving"])
-            + ".",
+            f"Of {counted(len(self.answers), 'curve')}, where a plateau is to come within "
+            f"{self.tolerance * 100:g}% of the final error by half the largest size: "
+            f"{'; '.join(f'{answer}, {count}' for answer, count in answers.most_common())}.",
             *self.leaders_finding(),
         ]
+        errors = {"errors": self._error_table()}
+        brief = len(errors["errors"].rows) <= 20
         return self.results(
             "Error against the number of examples",
             self.summarise(self.rows, _SCHEMA, by=["step"]),
-            {"plateau": self._answer_table()},
-            {"errors": self._error_table(), "wins": self._win_table()},
+            {"plateau": self._answer_table()} | (errors if brief else {}),
+            errors | {"wins": self._win_table()},
             dict(drawings),
             findings,
         )
@@ -104,7 +103,8 @@ class _Plateau(View):
             self.grid(cell),
             f"From that size on, mean loss is at most {self.tolerance * 100:g}% above the "
             "largest size's. The range is what paired 95% intervals leave open, and must end "
-            "by half the largest size." + self.invalid_note,
+            "by half the largest size. To tell more, add --seeds, or for an LLM --llm-queries."
+            + self.invalid_note,
         )
 
     def _error_table(self) -> Table:
@@ -155,8 +155,8 @@ class _Plateau(View):
                 ]
                 if points:
                     panels[panel.dataset][name] = figures.Curve(*np.array(points, dtype=float).T)
-        title = (
-            f"Mean {self.loss_name}, with 95% bands" + ", on the queries that all share" * shared
+        title = f"Mean {self.loss_name}, with 95% bands" + (
+            ", on the queries that all share" if shared else ", each on all of its own queries"
         )
         return figures.curves(
             figures.Labels(title, "examples", "loss"), panels, self.styles, log=True

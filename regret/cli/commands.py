@@ -65,7 +65,9 @@ def _execute(kind: type[settings.Command], values: dict[str, Any]) -> int:
     for problem in results.problems:
         _say(problem)
     if results.problems:
-        _say("The run is incomplete. What is done is kept, and its command will resume it.")
+        _say(
+            "The run is incomplete. What is done is kept, and its command will try the rest again."
+        )
     return 1 if results.problems else 0
 
 

@@ -15,7 +15,17 @@ _REPEATED = ("llm", "contrast", "params")
 _POSITIONAL = {"runs": ("DIR...", -1), "file": ("FILE", 1)}
 _VALUES = {
     **dict.fromkeys(
-        ["datasets", "learners", "features", "categorical", "models", "prompts"], "A,B"
+        [
+            "datasets",
+            "learners",
+            "features",
+            "exclude",
+            "missing",
+            "categorical",
+            "models",
+            "prompts",
+        ],
+        "A,B",
     ),
     "out": "DIR",
     "data": "FILE",
@@ -32,7 +42,17 @@ _VALUES = {
 }
 _FIRST = ("steps", "sizes", "examples", "datasets", "learners", "seeds", "first_seed", "out")
 _DATA = (
-    *("data", "target", "features", "categorical", "shuffle", "anonymous", "encoding"),
+    *(
+        "data",
+        "target",
+        "features",
+        "exclude",
+        "missing",
+        "categorical",
+        "shuffle",
+        "anonymous",
+        "encoding",
+    ),
     *("decimal_mark", "date_format"),
 )
 _LLM = ("llm", "budget", "dry_run", "llm_queries", *LLMOptions.model_fields, "retry_invalid")

@@ -3,9 +3,10 @@
 import asyncio
 import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Coroutine, Sequence
 from contextlib import AbstractAsyncContextManager
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -118,10 +119,13 @@ class _Scheduler:
         """Work until nothing is left, or until what is left proves to be over `most_seconds`."""
         async with place as available:
             self._width = len(available)
-            for phase in (self._check, partial(self._answer, most_seconds=most_seconds)):
-                async with asyncio.TaskGroup() as group:
-                    for slot in available:
-                        group.create_task(phase(slot))
+            note = "Still preparing the fast paths. Only their first use has to compile them."
+            reminder = asyncio.get_running_loop().call_later(6, self._progress.note, note)
+            try:
+                await _in_each(available, self._check)
+            finally:
+                reminder.cancel()
+            await _in_each(available, partial(self._answer, most_seconds=most_seconds))
 
     async def _check(self, slot: slots.Slot) -> None:
         while self._unchecked:
@@ -161,7 +165,15 @@ class _Scheduler:
         finished = [(n, which[ok]) for (n, which), ok in zip(pieces, outcome.done, strict=True)]
         work.record(finished, [a[ok] for a, ok in zip(outcome.answers, outcome.done, strict=True)])
         self._done = min(self._done + sum(len(which) for _, which in finished), self._total)
-        self._progress.update("Fitting", self._done, self._total, self.seconds / self._width)
+        self._progress.update("Fits", self._done, self._total, self.seconds / self._width)
+
+
+async def _in_each(
+    available: list[slots.Slot], job: Callable[[slots.Slot], Coroutine[Any, Any, None]]
+) -> None:
+    async with asyncio.TaskGroup() as group:
+        for slot in available:
+            group.create_task(job(slot))
 
 
 async def refit_all(
@@ -171,10 +183,6 @@ async def refit_all(
     works = [work for work in works if work.missing]
     if not works:
         return
-    if any(work.fast for work in works):
-        progress.note(
-            "Checking the fast paths against plain refits. Their first use compiles them."
-        )
     scheduler = _Scheduler([*map(_Backlog, works)], progress)
     # A user's learner always gets a worker: it might crash the process, or never return.
     ours = all(work.milliseconds for work in works)

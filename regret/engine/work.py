@@ -66,8 +66,12 @@ class Work:
                 answers[found], done[found] = theirs[found], True
 
     @property
+    def stored(self) -> int:
+        return sum(int(np.count_nonzero(done)) for done in self.done)
+
+    @property
     def missing(self) -> int:
-        return sum(len(done) - int(np.count_nonzero(done)) for done in self.done)
+        return sum(map(len, self.done)) - self.stored
 
     def pending(self) -> list[Piece]:
         return [

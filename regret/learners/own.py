@@ -15,6 +15,7 @@ from numpy.typing import ArrayLike
 from regret.learners import catalog
 from regret.learners.base import History, Learner
 from regret.learners.estimator import Estimator
+from regret.llm.providers import PROVIDERS
 from regret.questions import Case
 from streams.errors import InputError, unknown
 from streams.stream import Floats
@@ -116,7 +117,8 @@ def _find(text: str) -> Any:
     try:
         return pkgutil.resolve_name(text.replace(".py:", ":"))
     except (Exception, SystemExit) as error:
-        raise InputError(f"Cannot load {text}: {type(error).__name__}: {error}") from None
+        hint = ". A language model goes after --llm" * (text.partition(":")[0] in PROVIDERS)
+        raise InputError(f"Cannot load {text}: {type(error).__name__}: {error}{hint}") from None
 
 
 def _adapt(thing: Any, params: dict[str, Any]) -> AnyLearner:

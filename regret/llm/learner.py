@@ -114,6 +114,10 @@ class LLMLearner:
             series.reopen()
         self.client.stopped, self._invalid = "", []
 
+    @property
+    def stored(self) -> int:
+        return len(self._answered())
+
     def pending(self) -> list[Ask]:
         return [ask for series in self.series for ask in series.pending()]
 
@@ -133,6 +137,8 @@ class LLMLearner:
         if client.backend is None:
             return
         self._counter = Counter(progress, self.name, len(self.pending()))
+        if self.llm.provider.wire == "local":
+            progress.note(f"Loading {self.llm.model_name}.")
         self._open = list(self.series)
         try:
             # One step goes alone, so that a bad key or a rejected field costs one request.
@@ -180,6 +186,7 @@ class LLMLearner:
             )
             self._tally(ask.reply)
             series.watch()
+            self._counter.advance()
         except Overflow as fault:
             series.close(index, str(fault))
             self._shared.claimed.discard(ask.request)
@@ -191,7 +198,6 @@ class LLMLearner:
             client.stopped = client.stopped or str(fault)
         finally:
             series.in_flight -= 1
-        self._counter.advance()
         return True
 
     def collect(self) -> tuple[pl.DataFrame, pl.DataFrame]:

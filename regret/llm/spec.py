@@ -9,7 +9,7 @@ from pydantic import Field, field_validator
 
 from regret.llm.providers import PROVIDERS, Provider
 from regret.options import CommaSeparated, Options
-from streams.errors import unknown
+from streams.errors import InputError, unknown
 
 PromptStyle = Literal["plain", "named", "explain"]
 ADDRESS_OPTIONS = ("base_url", "api_key_env")
@@ -102,7 +102,8 @@ class LLM(LLMOptions):
     def _known_provider(cls, model: str) -> str:
         provider, _, name = model.partition(":")
         if not name:
-            raise ValueError(f"{model!r} must be PROVIDER:MODEL, such as openai:gpt-6-luna")
+            example = f"local:{model}" if "/" in model else "openai:gpt-6-luna"
+            raise InputError(f"--llm {model!r} must be PROVIDER:MODEL, such as {example}.")
         if provider not in PROVIDERS:
             raise unknown("provider", provider, PROVIDERS)
         return model

@@ -30,9 +30,10 @@ class Comparators:
         stores: Sequence[Store],
         own: Mapping[str, Learner | str],
     ) -> None:
-        """`choices` has a rule or a learner's name for each dataset. New fits go in the first store.
+        """`choices` has a rule or a learner's name for each dataset.
 
-        `own` has the user's learners or, where their code is not at hand, their `keys`.
+        `own` has the user's learners or, where their code is not at hand, their `keys`. New fits
+        go in the first of the `stores`.
         """
         self.rules = {d: c if c in RULES else f"in-sample {c}" for d, c in choices.items()}
         self._choices = choices
@@ -58,7 +59,9 @@ class Comparators:
             cases, entry = [case for _, case, _ in fits], catalog.CATALOG.get(name)
             learner = entry.build(name) if entry else own[name]
             assert isinstance(learner, Learner)
-            work = Work(learner, cases, stores[0], milliseconds=entry and entry.milliseconds)
+            work = Work(
+                learner, cases, stores[0], milliseconds=entry.milliseconds if entry else None
+            )
             work.borrow(stores[1:])
             self.works.append(work)
             if not entry:

@@ -1,5 +1,7 @@
 """From a record to its results and files."""
 
+import os
+import shlex
 from collections.abc import Iterable
 
 from analysis.results import Context, Results
@@ -49,6 +51,7 @@ def conclude(record: Record, settings: Scoring, comparators: Comparators | None)
 def publish(
     results: Results, command: str, study: str, outputs: Outputs, more: dict[str, bytes]
 ) -> None:
-    files = dict(results.files(f"python -m regret.{command} --study study.toml", study))
+    path = shlex.quote(os.path.relpath(outputs.folder / "study.toml"))
+    files = dict(results.files(f"python -m regret.{command} --study {path}", study))
     # Data saved from memory may be what this very run read, by way of its study.toml.
     outputs.write(files | more | {"study.toml": study.encode()}, keep=[DATA_FILE])

@@ -2,24 +2,19 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from os import PathLike
-from pathlib import Path
+from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
-import polars as pl
 
 from regret.learners import catalog as learner_catalog
 from regret.learners.own import AnyLearner, resolve
 from regret.llm.spec import ADDRESS_OPTIONS, LLM, LLMOptions
 from regret.questions import Case, Questions
 from regret.studies.settings import Compare, LearnerSpec, Plateau, Simulate, Study
-from streams import catalog, files, table
-from streams.columns import Conventions
+from regret.studies.sources import sources_of
+from streams import catalog, table
 from streams.errors import InputError, unknown
-from streams.stream import Source, numbered
-from streams.synthetic import Drift, Synthetic
+from streams.stream import Source
+from streams.synthetic import Synthetic
 
 MAX_PREDICTIONS = 20_000_000
 
@@ -69,7 +64,10 @@ def make_plan(study: Study) -> Plan:
         if study.drift == "gradual":
             resolved["drift_width"] = study.drift_width or max(study.steps // 4, 1)
     study = study.model_copy(update=resolved)
-    sources = _sources(study, notes)
+    sources = sources_of(study, notes)
+    require_distinct((source.name for source in sources), "datasets")
+    if isinstance(study, Plateau) and study.seeds == 1:
+        notes.append("One seed gives curves, but it takes several to tell where they level off.")
     _check_size(study, sources, len(learners) + len(models))
     cases = [case for source in sources for case in _cases(study, source, notes)]
     protocol = {key: getattr(study, key, None) for key in ("delay", "window", "redraw", "examples")}
@@ -146,64 +144,10 @@ def _models(study: Study) -> list[LLM]:
 
 def require_distinct(names: Iterable[str], what: str) -> None:
     if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"Two {what} are called {repeated[0]!r}: give one another name.")
-
-
-def _sources(study: Study, notes: list[str]) -> list[Source]:
-    drift = None
-    if isinstance(study, Simulate) and study.drift_at:
-        drift = Drift(study.drift_at, study.drift_width or 1)
-    decimals = 2 if study.decimals is None else study.decimals
-    sources: list[Source] = []
-    for name in study.datasets or []:
-        if name == catalog.DIABETES:
-            own = study.data is None
-            sources.append(_table(study, name, table.diabetes(), table.DIABETES_TARGET, own, notes))
-        else:
-            sources.append(Synthetic(name, decimals, study.noise, drift))
-    if isinstance(study.data, str | PathLike):
-        path, target = Path(study.data).expanduser(), study.target or ""
-        sheet = files.read(path, target, study.encoding)
-        sources.append(_table(study, path.stem, sheet, target, True, notes))
-    elif study.data is not None:
-        sheet = files.Sheet.of(as_frame(study.data, study.target))
-        sources.append(_table(study, "data", sheet, study.target or "y", True, notes))
-    if (drift or study.noise) and not any(isinstance(source, Synthetic) for source in sources):
-        raise InputError("--noise and --drift apply to synthetic datasets, and there is none.")
-    require_distinct((source.name for source in sources), "datasets")
-    return sources
-
-
-def as_frame(data: Any, target: str | None) -> pl.DataFrame:
-    """A polars or pandas frame, a dict of columns, or a pair of features and targets."""
-    try:
-        if isinstance(data, tuple):
-            X, y = data
-            if not hasattr(X, "columns"):
-                X = np.asarray(X, dtype=float).reshape(len(X), -1)
-                X = dict(zip(numbered(X.shape[1]), X.T, strict=True))
-            return as_frame(X, None).hstack([pl.Series(target or "y", np.asarray(y).ravel())])
-        if hasattr(data, "iloc"):  # polars needs pyarrow to convert pandas text.
-            columns = {str(name): data[name] for name in data.columns}
-            data = {
-                name: c.to_numpy()
-                if c.to_numpy().dtype != object
-                else c.astype(object).where(c.notna(), None).tolist()
-                for name, c in columns.items()
-            }
-        return pl.DataFrame(data, strict=False)
-    except (TypeError, ValueError, pl.exceptions.PolarsError) as error:
-        raise InputError(f"Cannot take `data` as a table: {error}") from None
-
-
-def _table(
-    study: Study, name: str, sheet: files.Sheet, target: str, own: bool, notes: list[str]
-) -> table.Table:
-    conventions = Conventions(study.decimal_mark, study.date_format, tuple(study.categorical * own))
-    prepared = table.prepare(name, sheet, target, study.features * own, conventions, study.decimals)
-    notes += prepared.notes
-    shuffle = not isinstance(study, Simulate) or study.shuffle
-    return replace(prepared, shuffle=shuffle, anonymous=study.anonymous)
+        how = " with NAME=PROVIDER:MODEL, `name` in a study file, or (name, learner) in Python"
+        raise InputError(
+            f"Two {what} are called {repeated[0]!r}: rename one{how * (what == 'learners')}."
+        )
 
 
 def _default_comparator(source: Source) -> str:

@@ -70,7 +70,10 @@ def make_record(plan: Plan, works: list[Work], llms: list[LLMLearner], budget: B
 def _cause(work: Work) -> str:
     done = work.done[0]
     only_at_first = work.error and not work.crashes and not done[0] and done[-1]
-    hint = " If it needs several examples to fit, set its min_examples." * bool(only_at_first)
+    hint = (
+        " If it needs N examples to fit, wrap it: regret.Estimator(model, min_examples=N)."
+        * bool(only_at_first)
+    )
     return f"{work.error or 'interrupted'}.{hint}"
 
 

@@ -56,6 +56,7 @@ async def run_report(report: Report, progress: Progress, write: bool) -> Results
         report = Report(**inherited | report.model_dump(exclude_unset=True, exclude_none=True))
         record = _select(_merge(records, [*folders.values()]), report)
         check_contrasts(report, record.learners)
+        told = len(record.notes)
         if catalog.HEDGE in record.learners and report.loss != first["loss"]:
             note = (
                 f"hedge's predictions are as its run made them, weighing by {first['loss']} loss."
@@ -67,7 +68,7 @@ async def run_report(report: Report, progress: Progress, write: bool) -> Results
             comparators = Comparators(record.streams, choices, stores, record.own_comparators)
             await refit_all(comparators.works, report.workers, report.cluster, progress)
         results = conclude(record, report, comparators)
-        for note in results.notes:
+        for note in results.notes[told:]:
             progress.note(note)
         if write and in_place:  # The folder's study.toml must go on repeating its run.
             own = records[list(folders).index(report.folder.resolve())]

@@ -26,11 +26,12 @@ from regret.studies import toml
 from regret.studies.comparators import Comparators
 from regret.studies.concluding import check_contrasts, conclude, publish
 from regret.studies.imports import imported_names, with_imports
-from regret.studies.plan import Plan, as_frame, make_plan, require_distinct
+from regret.studies.plan import Plan, make_plan, require_distinct
 from regret.studies.recording import make_record
 from regret.studies.reporting import run_import, run_report
 from regret.studies.settings import Command, Import, Report, Simulate, Study
 from streams.errors import InputError
+from streams.frames import as_frame
 
 
 async def execute(command: Command, quiet: bool, report: bool, confirm: Confirm | None) -> Results:
@@ -86,7 +87,8 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
         budget = Budget(study.budget, store)
         llms = _llms(plan, store, budget)
         names = [llm.name for llm in llms] + [work.learner.name for work in works]
-        require_distinct(names + [catalog.HEDGE] * plan.hedge, "learners")
+        names += [catalog.HEDGE] * plan.hedge
+        require_distinct(names, "learners")
         comparators = None
         if isinstance(study, Simulate):
             choices = {name: study.comparator or rule for name, rule in plan.comparators.items()}
@@ -96,10 +98,13 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
                 if isinstance(learner, Learner) and spec.bare not in catalog.CATALOG
             }
             comparators = Comparators([case.stream for case in plan.cases], choices, [store], own)
-        check_contrasts(study, [*names, catalog.HEDGE, *imported_names(store)])
+        check_contrasts(study, [*names, *imported_names(store)])
         for llm in llms:
             llm.connect()
         authorise(llms, budget, confirm)
+
+        if stored := sum(work.stored for work in works) + sum(llm.stored for llm in llms):
+            progress.note(f"{stored:,} steps are already stored in {study.folder}.")
 
         # Comparators first, and then the cheap learners, so that an interrupted run says most.
         refits = sorted(
@@ -120,6 +125,7 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
                 ),
             ]
         )
+        progress.clear()
         if interrupted:
             progress.note("Interrupted. Writing what there is; the same command will resume.")
         record = make_record(plan, works, llms, budget)
@@ -133,6 +139,8 @@ async def _run(study: Study, progress: Progress, report: bool, confirm: Confirm 
             if not isinstance(study.data, str | PathLike | None):
                 data = {toml.DATA_FILE: to_parquet(as_frame(study.data, study.target))}
             publish(results, record.command, record.study, outputs, data)
+            if interrupted:
+                progress.note(f"{results.steps.height:,} predictions are in {study.folder}.")
     if interrupted:
         raise asyncio.CancelledError
     return results

@@ -42,6 +42,13 @@ def _as_list(value: Any) -> Any:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def _llm(value: Any) -> Any:
+    if not isinstance(value, str):
+        return value
+    name, equals, model = value.partition("=")
+    return {"name": name, "model": model} if equals and ":" not in name else {"model": value}
+
+
 def _learner(value: Any) -> Any:
     if isinstance(value, tuple) and len(value) == 2:
         return {"name": value[0], "use": value[1]}
@@ -122,9 +129,9 @@ class Study(LLMOptions, Scoring):
         | None
     ) = Field(default=None, description="Names, groups, `all`, `none` or package.module:name.")
     llm: Annotated[
-        list[Annotated[LLM, BeforeValidator(lambda v: {"model": v} if isinstance(v, str) else v)]],
+        list[Annotated[LLM, BeforeValidator(_llm)]],
         BeforeValidator(_as_list),
-    ] = Field(default=[], description="A language model, as PROVIDER:MODEL. Repeatable.")
+    ] = Field(default=[], description="A language model, as [NAME=]PROVIDER:MODEL. Repeatable.")
     seeds: int | None = Field(
         default=None, ge=1, le=10_000, description="How many. Default: the paper's."
     )
@@ -147,6 +154,8 @@ class Study(LLMOptions, Scoring):
     features: Names = Field(
         default=[], description="The columns to predict from. Default: all others."
     )
+    exclude: Names = Field(default=[], description="Columns to leave out.")
+    missing: Names = Field(default=[], description="Further words that mean a missing value.")
     categorical: Names = Field(
         default=[], description="Columns to take as text, whatever they hold."
     )
