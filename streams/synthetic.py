@@ -47,7 +47,7 @@ class Synthetic:
 
     @property
     def identity(self) -> str:
-        return repr((self.name, self.decimals, self.noise, self.drift))
+        return repr((self.name, self.decimals, float(self.noise), self.drift))
 
     def online(self, seed: int, rows: int) -> Stream:
         return self.with_queries(seed, rows, 0)

@@ -2,6 +2,7 @@
 
 import math
 import pickle
+import sys
 import time
 import warnings
 from collections.abc import Iterator
@@ -15,7 +16,7 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from regret.engine.work import numeric_versions
-from regret.learners.base import Learner, as_numbers, fast_answers
+from regret.learners.base import FastPath, Learner, as_numbers, fast_answers
 from regret.questions import Case
 from streams.stream import Floats
 
@@ -51,19 +52,21 @@ class Task:
             raise RuntimeError(f"the worker has {numeric_versions()}, not {self.versions}")
         learner, outcome = pickle.loads(self.learner), Outcome()
         with _quiet_and_single_threaded():
-            began = time.perf_counter()
+            began, path = time.perf_counter(), learner.fast_path() if self.fast else None
             try:
                 for case in self.cases:
-                    self._answer(learner, case, outcome, began + self.seconds)
+                    self._answer(learner, path, case, outcome, began + self.seconds)
             except SystemExit:  # Passed on as it is, this would end the whole run.
                 raise RuntimeError("the learner called sys.exit") from None
             outcome.seconds = time.perf_counter() - began
         return outcome
 
-    def _answer(self, learner: Learner, case: Case, outcome: Outcome, deadline: float) -> None:
+    def _answer(
+        self, learner: Learner, path: FastPath | None, case: Case, outcome: Outcome, deadline: float
+    ) -> None:
         answers = case.questions.blank()
         try:
-            if self.fast and (path := learner.fast_path()):
+            if path:
                 answers = fast_answers(path, case)
         except Exception as error:
             outcome.fast_path_fault = describe(error)
@@ -109,12 +112,12 @@ def describe(error: BaseException, case: Case | None = None, question: int = 0) 
 @contextmanager
 def _quiet_and_single_threaded() -> Iterator[None]:
     """One thread keeps the last bits the same everywhere, and cores free for the other workers."""
-    with warnings.catch_warnings(action="ignore"), _thread_pools().limit(limits=1):
+    pools = _thread_pools("sklearn" in sys.modules)
+    with warnings.catch_warnings(action="ignore"), pools.limit(limits=1):
         yield
 
 
 @cache
-def _thread_pools() -> Any:
-    import sklearn  # noqa: F401  The controller sees only libraries that are already loaded.
-
+def _thread_pools(has_sklearn: bool) -> Any:
+    """A controller is slow to make, and sees only the libraries that are loaded by then."""
     return ThreadpoolController()

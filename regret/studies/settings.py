@@ -140,7 +140,7 @@ class Study(LLMOptions, Scoring):
         default=None, ge=0, le=15, description="Rounding. Default: 2, and none for your own data."
     )
     noise: float = Field(
-        default=0, ge=0, le=1e30, description="Standard deviation of noise on synthetic targets."
+        default=0.0, ge=0, le=1e30, description="Standard deviation of noise on synthetic targets."
     )
     plain: bool = Field(
         default=False, description="Refit with scikit-learn at every step: no fast paths."
