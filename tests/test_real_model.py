@@ -38,7 +38,7 @@ def test_each_format_answers_and_ends_at_the_context(url, name):
     results = study(regret.Plateau, sizes="8,10,12,14,600,700", **settings)
     assert results.complete and results.steps["step"].to_list() == [8, 10, 12, 14]
     assert "ok" in results.steps["status"] and results.steps["input_tokens"].is_sorted()
-    assert "first at step 600" in results.notes[0]
+    assert "first at step 600" in results.notes[1]
 
 
 @pytest.mark.parametrize("completions", [True, False])
