@@ -85,13 +85,6 @@ class _Backlog:
         pace = max(outcome.seconds / units, 1e-9)
         self.pace, self.measured = (self.pace + pace) / 2 if self.measured else pace, True
 
-    def distrust(self, fault: str) -> bool:
-        """If the fast path has a fault, start again without it."""
-        if fault:
-            self.work.distrust(fault)
-            self.refill()
-        return bool(fault)
-
     def check(self) -> Task:
         """A few of the run's own questions, the same ones at every resumption."""
         cases, samples = self.work.cases, []
@@ -137,7 +130,7 @@ class _Scheduler:
                 backlog.work.error = describe(error)
                 backlog.pieces.clear()
             else:
-                backlog.distrust(outcome.fast_path_fault)
+                self._distrusts(backlog, outcome)
 
     async def _answer(self, slot: slots.Slot, most_seconds: float) -> None:
         while 0 < (left := self.seconds) <= most_seconds:
@@ -156,9 +149,17 @@ class _Scheduler:
                 if work.crashes >= _MOST_CRASHES:
                     backlog.pieces.clear()
                 continue
-            if task.fast == work.fast and not backlog.distrust(outcome.fast_path_fault):
+            if task.fast == work.fast and not self._distrusts(backlog, outcome):
                 backlog.settle(pieces, outcome)
                 self._record(work, pieces, outcome)
+
+    def _distrusts(self, backlog: _Backlog, outcome: Outcome) -> bool:
+        """If the fast path has a fault, start again without it."""
+        if fault := outcome.fast_path_fault:
+            self._progress.note(f"{backlog.work.learner.name} will be slow: its fast path failed.")
+            backlog.work.distrust(fault)
+            backlog.refill()
+        return bool(fault)
 
     def _record(self, work: Work, pieces: list[Piece], outcome: Outcome) -> None:
         work.error = work.error or outcome.error

@@ -1,16 +1,23 @@
 """scikit-learn's own compiled tree builder. No other module touches its private API."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from sklearn.tree import DecisionTreeRegressor
 from sklearn.tree._criterion import MSE
 from sklearn.tree._splitter import BestSplitter
 from sklearn.tree._tree import DepthFirstTreeBuilder, Tree
 
 from streams.stream import Floats
 
-_ONE_OUTPUT = np.ones(1, dtype=np.intp)
+
+@cache
+def _tree_arguments(features: int) -> tuple[Any, ...]:
+    """What `Tree` is made from changes between versions, so ask one that scikit-learn has made."""
+    tree = DecisionTreeRegressor().fit(np.zeros((1, features)), [0]).tree_
+    return tuple(tree.__reduce__()[1])
 
 
 class Builder:
@@ -26,6 +33,6 @@ class Builder:
         self, X: NDArray[np.float32], y: Floats, weights: Floats | None, rows: NDArray[np.float32]
     ) -> NDArray[Any]:
         """Grow a tree on the examples, and return its predictions for `rows`."""
-        tree = Tree(X.shape[1], _ONE_OUTPUT, 1)
+        tree = Tree(*_tree_arguments(X.shape[1]))
         self._builder.build(tree, X, y[:, None], weights, None)
         return np.asarray(tree.predict(rows)).ravel()
