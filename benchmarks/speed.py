@@ -261,7 +261,7 @@ def exactness():
 SECTIONS = [studies, learners, river, llm, scaling, reading, exactness]
 
 if __name__ == "__main__":
-    # Compile the kernels, and load what a Python session loads only once.
+    # Compile the kernels, and load what a process loads only once.
     api(regret.Simulate, steps=3, seeds=1, datasets="friedman1", comparator="none")
     for section in SECTIONS:
         if section.__name__ in sys.argv[1:] or len(sys.argv) == 1:

@@ -182,6 +182,9 @@ def _dates(sheet: Sheet, cells: pl.Series, given: str | None) -> pl.Series | Non
 
 
 def _parse_dates(cells: pl.Series, form: str) -> pl.Series:
-    dates = cells.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
+    try:
+        dates = cells.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
+    except pl.exceptions.PolarsError as error:
+        raise InputError(f"--date-format {form!r}: {str(error).splitlines()[0]}") from None
     # %Y would take the 24 of 01/02/24 for a year of antiquity.
     return dates.set(dates.dt.year() < 1000, None) if "%Y" in form else dates

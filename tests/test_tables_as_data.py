@@ -181,6 +181,12 @@ def test_columns_can_be_excluded_and_words_declared_missing():
     assert results.notes[1:2] == ["  x: number; 1 missing, filled with the mean of earlier rows"]
 
 
+@pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d/%m/%Y %H", "%Q"])
+def test_a_date_format_that_does_not_work_is_named(form):
+    with pytest.raises(regret.InputError, match="--date-format"):
+        read("x,y\n01/02/2024,1\n03/04/2024,2\n", date_format=form)
+
+
 def test_another_encoding_can_be_named():
     Path("r.csv").write_bytes("город,y\nМосква,1\nКиев,2\n".encode("cp1251"))  # noqa: RUF001
     assert files.read(Path("r.csv"), "y", "cp1251").frame["город"][0] == "Москва"

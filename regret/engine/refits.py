@@ -189,6 +189,8 @@ async def refit_all(
     ours = all(work.milliseconds for work in works)
     if ours and not cluster and scheduler.seconds < _WORKER_START_SECONDS:
         await scheduler.run(slots.in_process(), 3 * _WORKER_START_SECONDS)
+    if cluster:
+        progress.note(f"Refitting at {cluster}, as soon as it has a worker.")
     if scheduler.seconds:
         worthwhile = math.ceil(scheduler.seconds) if ours else sum(work.missing for work in works)
         count = min(workers or slots.cores(), worthwhile)

@@ -1,6 +1,5 @@
 """The learner interface."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import ClassVar
@@ -26,17 +25,17 @@ class History:
     step: int
 
 
-class Learner(ABC):
-    """Predicts the targets of queries from a history."""
+class Learner:
+    """Predicts targets from a history. It defines `predict` or, if it has state, `answer`."""
 
     name: str
     kind: ClassVar[str] = "supervised"
     in_order: ClassVar[bool] = False
     """Whether it carries state from step to step, and so must be asked them all, in order."""
 
-    @abstractmethod
     def predict(self, history: History, queries: Floats) -> ArrayLike:
         """One prediction for each row of `queries`."""
+        raise NotImplementedError
 
     def fast_path(self) -> FastPath | None:
         """A quicker way to the same predictions, if there is one."""

@@ -27,7 +27,7 @@ def check_learner(learner: Any) -> None:
 
     It must give finite predictions from one example on, on a constant target and on duplicate rows;
     repeat them exactly, wherever a run starts; and owe nothing to later examples or to the target
-    of its query. `learner` is anything that a study's `learners` takes.
+    of its query. `learner` is an object, a catalog name or a `package.module:name`.
 
     >>> check_learner(lambda history, query: history.y[-3:].mean())
     """

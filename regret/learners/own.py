@@ -51,12 +51,6 @@ class Incremental(Learner):
     name: str
     in_order = True
 
-    def predict(self, history: History, queries: Floats) -> ArrayLike:
-        model = copy.deepcopy(self.model)
-        for x, y in zip(history.X.tolist(), history.y.tolist(), strict=True):
-            model.learn_one(dict(zip(history.columns, x, strict=True)), y)
-        return [model.predict_one(dict(zip(history.columns, x, strict=True))) for x in queries]
-
     def answer(self, case: Case) -> Iterator[ArrayLike | Exception]:
         stream, model, start, learnt = case.stream, None, -1, 0
 
@@ -86,7 +80,7 @@ def resolve(
     thing, params = use, dict(params or {})
     if isinstance(use, str):
         # Changed, a catalog learner must not pass for the original in a table.
-        changes = ", ".join(f"{key}={value}" for key, value in params.items())
+        changes = " ".join(f"{key}={value}" for key, value in params.items())
         thing, name = _find(use), name or use + f"({changes})" * bool(params)
     try:
         if inspect.isclass(thing):

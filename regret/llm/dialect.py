@@ -20,7 +20,7 @@ class Dialect:
     temperature: float | None
     marks_cache: bool
     dropped: tuple[str, ...] = ()
-    """Fields against truncation that this server does not know."""
+    """Fields that this server has refused."""
 
     @classmethod
     def first_guess(cls, llm: LLM, explained: bool) -> Self:
