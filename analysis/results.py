@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from analysis.steps import Loss
+from analysis.steps import Loss, to_parquet
 from analysis.tables import Table, defused
 from analysis.text import file_name, printable
 
@@ -23,6 +23,7 @@ class Context:
 
     learners: Mapping[str, str]
     """Each learner's kind (`llm`, `imported`, `supervised` or `heuristic`), in display order."""
+    replies: pl.DataFrame
     loss: Loss = "absolute"
     drop_runs: bool = False
     contrasts: Sequence[tuple[str, str]] = ()
@@ -30,7 +31,6 @@ class Context:
     """The built-in learners, in the order that fixes their colours."""
     search: Sequence[str] = ()
     """Variants of one learner, of which figures show only the best."""
-    replies: pl.DataFrame | None = None
 
 
 @dataclass(repr=False)
@@ -90,8 +90,7 @@ class Results:
 
         for name, frame in [("steps", self.steps), ("replies", self.replies)]:
             if frame is not None:
-                frame.write_parquet(buffer := io.BytesIO())
-                yield f"{name}.parquet", buffer.getvalue()
+                yield f"{name}.parquet", to_parquet(frame)
         words = self.summary.select(pl.col(pl.String))
         safe = [pl.Series(c.name, [v and defused(v) for v in c], pl.String) for c in words]
         yield "summary.csv", self.summary.with_columns(safe).write_csv().encode()

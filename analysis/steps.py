@@ -1,5 +1,6 @@
 """The table of steps: predictions joined to their targets, and scored."""
 
+import io
 from typing import Any, Literal, TypeVar
 
 import polars as pl
@@ -16,6 +17,11 @@ def loss_of(error: _Values, loss: Loss) -> _Values:
     """For a polars expression, an array or a number."""
     result: _Values = abs(error) if loss == "absolute" else error * error
     return result
+
+
+def to_parquet(frame: pl.DataFrame) -> bytes:
+    frame.write_parquet(buffer := io.BytesIO())
+    return buffer.getvalue()
 
 
 def total(column: str) -> pl.Expr:

@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike, NDArray
 from streams.stream import Floats, Ints, Stream
 
 Keys = NDArray[np.uint64]
+LARGEST_PREDICTION = 1e100
+"""A larger answer is invalid, whoever gives it: sums of its squared losses could overflow."""
 
 
 @dataclass(frozen=True, eq=False)

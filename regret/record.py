@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import polars as pl
 
+from analysis.steps import to_parquet
 from regret.learners.heuristics import running_mean
 from regret.questions import Case
 from regret.store import Store
@@ -91,11 +92,6 @@ class Record:
             for i, (dataset, seed, columns) in enumerate(facts["streams"])
         ]
         return cls(**facts | {name: pl.read_parquet(document(name)) for name in _FRAMES})
-
-
-def to_parquet(frame: pl.DataFrame) -> bytes:
-    frame.write_parquet(buffer := io.BytesIO())
-    return buffer.getvalue()
 
 
 def question_frame(cases: Sequence[Case]) -> pl.DataFrame:

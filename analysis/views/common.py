@@ -178,7 +178,7 @@ class View:
             printed,
             drawings if self.steps.height else {},
             [*findings, f"Invalid predictions: {invalid:,} of {self.steps.height:,}."],
-            self.context.replies,
+            self.context.replies if self.context.replies.height else None,
         )
 
     def leaders_finding(self) -> list[str]:

@@ -60,10 +60,9 @@ def contamination_table(view: "View") -> Table:
 
 
 def justification_table(view: "View") -> Table:
-    rows, replies = [], view.context.replies
-    for explained, plain in _variants(view, "explain") if replies is not None else []:
-        assert replies is not None
-        first = replies.filter(pl.col("sample") == 0)
+    rows = []
+    for explained, plain in _variants(view, "explain"):
+        first = view.context.replies.filter(pl.col("sample") == 0)
         twin = first.filter(pl.col("learner") == plain).select(*CASE, plain="number")
         joined = (
             first.filter(pl.col("learner") == explained)

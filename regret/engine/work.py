@@ -9,7 +9,7 @@ import numpy as np
 from regret.learners.base import Learner
 from regret.learners.fingerprint import fingerprint
 from regret.learners.own import AnyLearner, renamed
-from regret.questions import Case
+from regret.questions import LARGEST_PREDICTION, Case
 from regret.store import Store
 from streams.stream import Floats, Ints
 
@@ -60,9 +60,10 @@ class Work:
 
     def borrow(self, others: Sequence[Store]) -> None:
         """Use what other runs' stores hold, too."""
+        key = self.key
         for store in others:
             for case, answers, done in zip(self.cases, self.answers, self.done, strict=True):
-                theirs, found = store.answers(self.key, case)
+                theirs, found = store.answers(key, case)
                 answers[found], done[found] = theirs[found], True
 
     @property
@@ -83,8 +84,8 @@ class Work:
     def record(self, pieces: Sequence[Piece], answers: Sequence[Floats]) -> None:
         batches = []
         for (number, which), values in zip(pieces, answers, strict=True):
-            # Keep every invalid answer as NaN. Beyond 1e100, sums of squared losses overflow.
-            self.answers[number][which] = values = np.where(abs(values) <= 1e100, values, np.nan)
+            values = np.where(abs(values) <= LARGEST_PREDICTION, values, np.nan)
+            self.answers[number][which] = values
             self.done[number][which] = True
             batches.append((self.cases[number].shelf, self.cases[number].keys[which], values))
         self._store.add_answers(self.key, [batch for batch in batches if len(batch[1])])

@@ -4,6 +4,8 @@ import re
 from dataclasses import dataclass, field
 from typing import Any
 
+from regret.questions import LARGEST_PREDICTION
+
 _CUT = ("length", "max_tokens", "model_length", "model_context_window_exceeded")
 _REFUSED = ("refusal", "content_filter")
 _THINKING = r"<(?:think|thinking|thought|reasoning)>|\[THINK\]"
@@ -77,7 +79,7 @@ class Reply:
         if not match:
             return None
         value = float(match["number"].replace(",", "").replace("−", "-"))
-        return value if abs(value) <= 1e100 else None
+        return value if abs(value) <= LARGEST_PREDICTION else None
 
 
 def _is_label(line: str) -> bool:

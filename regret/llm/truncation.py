@@ -80,22 +80,24 @@ def truncated_among(prompts: Sequence[Seen]) -> set[int]:
 
     Counts include a chat template of unknown size, so a low ratio alone is no evidence.
     """
-    sizes: dict[int, list[int]] = {}
+    sizes: dict[int, set[int]] = {}
     for seen in prompts:
-        sizes.setdefault(seen.tokens, []).append(seen.size)
+        sizes.setdefault(seen.tokens, set()).add(seen.size)
+    # Prompts of clearly different lengths do not all have the top count by chance.
+    top = max(sizes)
+    clamped = max(sizes[top]) > 1.1 * min(sizes[top])
     sound: list[Seen] = []
     cut: set[int] = set()
     for seen in sorted(prompts, key=lambda seen: seen.size):
         at = bisect.bisect(sound, seen.size / 1.5, key=lambda other: other.size)
         shorter, alike = sound[at - 1] if at else None, sizes[seen.tokens]
-        # Prompts of clearly different lengths do not all have the top count by chance.
-        suspect = seen.tokens == max(sizes) and max(alike) > 1.1 * min(alike)
+        suspect = clamped and seen.tokens == top
         if shorter:
             suspect |= seen.size - shorter.size > _MOST_BYTES_A_TOKEN * (
                 seen.tokens - shorter.tokens
             )
             sparse = seen.tokens / seen.size < 0.6 * shorter.tokens / shorter.size
-            suspect |= sparse and len(set(alike)) >= 5 and shorter.size >= max(1000, shorter.tokens)
+            suspect |= sparse and len(alike) >= 5 and shorter.size >= max(1000, shorter.tokens)
         if suspect and seen.tokens >= _SMALLEST_CONTEXT:
             cut.add(seen.position)
         else:

@@ -28,12 +28,12 @@ def check_contrasts(settings: Scoring, learners: Iterable[str]) -> None:
 def conclude(record: Record, settings: Scoring, comparators: Comparators | None) -> Results:
     context = Context(
         record.learners,
+        record.replies,
         settings.loss,
         drop_runs=settings.on_invalid == "drop-run",
         contrasts=settings.contrast,
         catalog=_COLOUR_ORDER,
         search=catalog.GROUPS["knn_search"],
-        replies=record.replies if record.replies.height else None,
     )
     questions, notes, problems = record.questions, list[str](), list[str]()
     steps = score(questions, record.predictions, settings.loss)

@@ -7,9 +7,10 @@ from pathlib import Path
 
 import polars as pl
 
-from analysis.steps import CASE
+from analysis.steps import CASE, to_parquet
 from regret.learners.catalog import CATALOG
-from regret.record import PREDICTIONS, Record, to_parquet
+from regret.questions import LARGEST_PREDICTION
+from regret.record import PREDICTIONS, Record
 from regret.store import Store
 from streams import files
 from streams.columns import Conventions, blank_to_null, interpret
@@ -75,7 +76,9 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
     ):
         raise InputError(f"Row {row['file_row']} of {path} repeats a step of {row['learner']}.")
     added = matched.with_columns(
-        pl.when(pl.col("prediction").abs() <= 1e100).then("prediction").otherwise(float("nan")),
+        pl.when(pl.col("prediction").abs() <= LARGEST_PREDICTION)
+        .then("prediction")
+        .otherwise(float("nan")),
         identity=pl.col("dataset").replace(record.datasets),
     ).select(*_SCHEMA)
     kept = pl.concat([added, _stored(store)])

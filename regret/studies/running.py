@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from analysis.results import Results
+from analysis.steps import to_parquet
 from regret.engine.awaited import await_all
 from regret.engine.refits import refit_all
 from regret.engine.work import Work
@@ -20,7 +21,6 @@ from regret.llm.learner import LLMLearner
 from regret.llm.money import Budget
 from regret.outputs import Outputs
 from regret.progress import Progress
-from regret.record import to_parquet
 from regret.store import FILE, Store
 from regret.studies import toml
 from regret.studies.comparators import Comparators
