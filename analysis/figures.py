@@ -102,7 +102,8 @@ def _canvas(
     title = textwrap.wrap(one_line(labels.title), int(width / 0.085))
     longest = max((len(_short(name)) for name in legend), default=0)
     columns = max(int(width / (longest * _CHARACTER + 0.65)), 1)
-    bottom += 0.19 * math.ceil(len(legend) / columns) + 0.1 * bool(legend)
+    if legend:
+        bottom += 0.19 * math.ceil(len(legend) / columns) + 0.1
     top = 0.19 * len(title) + margins.get("top", 0.45)
     height += top + bottom
     figure = Figure(figsize=(width, height), dpi=150)
@@ -177,9 +178,13 @@ def _linear_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
     values = np.concatenate([c.y for name, c in lines.items() if name not in beyond])
     low, high = min(values.min(), 0), max(values.max(), 0)
     room = 0.08 * (high - low) or 1
-    ax.set_ylim(low - room * (low < 0 or high == 0), high + room)
+    if low < 0 or high == 0:
+        low -= room
+    ax.set_ylim(low, high + room)
     if beyond:
-        names = ", ".join(_short(name, 24) for name in beyond[:4]) + ", …" * (len(beyond) > 4)
+        names = ", ".join(_short(name, 24) for name in beyond[:4])
+        if len(beyond) > 4:
+            names += ", …"
         note = textwrap.fill(f"off the scale: {names}", 40)
         box = {"facecolor": "white", "alpha": 0.8, "linewidth": 0, "pad": 1}
         ax.text(0.03, 0.99, note, transform=ax.transAxes, va="top", fontsize=7, bbox=box)

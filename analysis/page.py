@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import jinja2
 
-from analysis.results import Results
-
 
 def render(
-    results: Results, images: Sequence[tuple[str, str, int]], command: str, study: str
+    results: object, images: Sequence[tuple[str, str, int]], command: str, study: str
 ) -> str:
-    """`images` holds each figure's title, its PNG in base 64, and its width in pixels."""
+    """Fill the template, which reads the `Results`.
+
+    `images` holds each figure's title, its PNG in base 64, and its width in pixels.
+    """
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis"),
         autoescape=True,

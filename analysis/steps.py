@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeVar
 import polars as pl
 
 Loss = Literal["absolute", "squared"]
-CASE = ["dataset", "seed", "step", "query"]
+QUESTION = ["dataset", "seed", "step", "query"]
 """The columns that say which prediction is meant."""
 USAGE = ["input_tokens", "cached_tokens", "output_tokens", "cost"]
 
@@ -32,12 +32,12 @@ def total(column: str) -> pl.Expr:
 def score(questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
     """A row for each prediction. One that is NaN is invalid, and is charged the running mean.
 
-    `questions` has the `CASE` columns, `target` and `average`; `predictions` has `CASE`, `learner`,
-    `prediction` and perhaps `USAGE`.
+    `questions` has the `QUESTION` columns, `target` and `average`; `predictions` has `QUESTION`,
+    `learner`, `prediction` and perhaps `USAGE`.
     """
     invalid = pl.col("prediction").is_nan()
     charged = pl.when(invalid).then("average").otherwise("prediction")
-    return predictions.join(questions, on=CASE, maintain_order="left").select(
+    return predictions.join(questions, on=QUESTION, maintain_order="left").select(
         *("dataset", "seed", "learner", "step", "query", "target"),
         charged.alias("prediction"),
         loss_of(charged - pl.col("target"), loss).alias("loss"),
@@ -61,7 +61,7 @@ def best_of(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl
         .unique("dataset", keep="first")
     )
     return scored.join(chosen, on=["dataset", "learner"], how="semi").select(
-        *CASE, comparator="learner", comparator_loss="loss"
+        *QUESTION, comparator="learner", comparator_loss="loss"
     )
 
 
@@ -69,13 +69,15 @@ def with_regret(
     steps: pl.DataFrame, questions: pl.DataFrame, comparator: pl.DataFrame
 ) -> pl.DataFrame:
     """Add the comparator's loss, and cumulative regret up to each stream's first missing step."""
-    places = questions.select(*CASE, place=pl.col("step").rank("ordinal").over("dataset", "seed"))
+    places = questions.select(
+        *QUESTION, place=pl.col("step").rank("ordinal").over("dataset", "seed")
+    )
     stream = ("dataset", "seed", "learner")
     regret = (pl.col("loss") - pl.col("comparator_loss")).cum_sum().over(stream, order_by="step")
     unbroken = pl.col("step").rank("ordinal").over(stream) == pl.col("place")
     return (
-        steps.join(comparator, on=CASE, how="left", maintain_order="left")
-        .join(places, on=CASE, maintain_order="left")
+        steps.join(comparator, on=QUESTION, how="left", maintain_order="left")
+        .join(places, on=QUESTION, maintain_order="left")
         .with_columns(cumulative_regret=pl.when(unbroken).then(regret))
         .drop("place")
     )

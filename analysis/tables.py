@@ -155,7 +155,7 @@ class Table:
 def defused(cell: str) -> str:
     """A spreadsheet takes a cell for a formula if it starts with one of = + - @."""
     formula = cell.lstrip().startswith(tuple("=+-@")) and not _PLAIN_NUMBER.fullmatch(cell)
-    return "'" * formula + cell
+    return f"'{cell}" if formula else cell
 
 
 def _markdown(text: str) -> str:

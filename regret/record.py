@@ -17,10 +17,10 @@ from streams.errors import InputError
 from streams.stream import Stream
 
 Schema = dict[str, Any]
-_CASE: Schema = {"dataset": pl.String, "seed": pl.Int64, "step": pl.Int64, "query": pl.Int64}
-PREDICTIONS: Schema = _CASE | {"learner": pl.String, "prediction": pl.Float64}
+_QUESTION: Schema = {"dataset": pl.String, "seed": pl.Int64, "step": pl.Int64, "query": pl.Int64}
+PREDICTIONS: Schema = _QUESTION | {"learner": pl.String, "prediction": pl.Float64}
 REPLIES: Schema = {
-    **_CASE,
+    **_QUESTION,
     "learner": pl.String,
     "sample": pl.Int64,
     "reply": pl.String,

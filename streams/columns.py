@@ -127,7 +127,8 @@ def _numbers(sheet: Sheet, cells: pl.Series, required: bool) -> dict[DecimalMark
     if not readings and (required or best.sum() * 2 >= cells.count()):
         mixed = (fits["."] | fits[","]).all()
         problem = "has another decimal mark than other rows" if mixed else "is not a number"
-        problem += f" (the first of {(~best).sum():,})" * ((~best).sum() > 1)
+        if (misfits := (~best).sum()) > 1:
+            problem += f" (the first of {misfits:,})"
         remedy = "" if required else "; if the column is text, name it in --categorical"
         raise _at(
             sheet, cells.name, ~best, f"{problem}. Correct it, or name it in --missing{remedy}"

@@ -19,5 +19,7 @@ def unknown(kind: str, name: str, known: Iterable[str], otherwise: str = "") -> 
         remedy = f"Did you mean {spellings[nearest[0]]!r}?"
     else:
         shown = [repr(candidate) for candidate in spellings.values()]
-        remedy = otherwise or f"Choose from {', '.join(shown[:30])}{', ...' * (len(shown) > 30)}."
+        if len(shown) > 30:
+            shown[30:] = ["..."]
+        remedy = otherwise or f"Choose from {', '.join(shown)}."
     return InputError(f"Unknown {kind} {name!r}. {remedy}")

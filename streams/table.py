@@ -21,7 +21,7 @@ _MICROSECONDS_A_DAY = 86_400e6
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class Tabular:
     """Interpreted columns, with the target last."""
 
     name: str
@@ -107,7 +107,7 @@ def prepare(
     conventions: Conventions | None = None,
     decimals: int | None = None,
     exclude: Sequence[str] = (),
-) -> Table:
+) -> Tabular:
     """Choose and interpret a sheet's columns, and drop the rows that have no target.
 
     >>> frame = pl.DataFrame({"Size": ["1,5", "n/a", "2,5"], "Price": ["10", "20", ""]})
@@ -146,12 +146,14 @@ def prepare(
 
     notes = [f"{name}: read {frame.height:,} rows, to predict {target!r}."]
     if skipped.len():
-        rows = ", ".join(map(str, skipped.head(5))) + ", ..." * (skipped.len() > 5)
+        rows = ", ".join(map(str, skipped.head(5)))
+        if skipped.len() > 5:
+            rows += ", ..."
         notes.append(f"  Skipped {skipped.len():,} with no target: row {rows}.")
     notes += [f"  {c}: {_describe(frame[c])}" for c in used]
     notes += [f"  {c}: empty, left out" for c in chosen if c not in used]
     notes += [f"  {c}: left out" for c in unnamed if sheet.frame[c].count()]
-    return Table(name, frame, tuple(notes))
+    return Tabular(name, frame, tuple(notes))
 
 
 def _refuse_totals(sheet: Sheet) -> None:
@@ -178,7 +180,9 @@ def _describe(values: pl.Series) -> str:
             kind += " (few repeat: if it is an identifier, --exclude it)"
     else:
         kind = "date, as days since 1970"
-    return kind + f"; {values.null_count():,} missing, filled with {filler}" * values.has_nulls()
+    if values.has_nulls():
+        return f"{kind}; {values.null_count():,} missing, filled with {filler}"
+    return kind
 
 
 def diabetes() -> Sheet:

@@ -1,159 +1,33 @@
 """What the reports of all studies have in common."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable, Iterable, Mapping
+from typing import TYPE_CHECKING
 
 import polars as pl
 
-from analysis.panel import MOST_INVALID, Panel, Ranking, panels
-from analysis.results import Context, Results
-from analysis.steps import USAGE, total
+from analysis.panel import Panel
+from analysis.results import Results
 from analysis.tables import Table
-from analysis.text import NOTHING, counted, interval
+from analysis.text import interval
 from analysis.views import extras
+from analysis.views.scores import Scores
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from analysis.figures import Styles
 
-Row = dict[str, Any]
-Schema = dict[str, Any]
-KINDS = ("llm", "imported", "supervised", "heuristic")
-
-SUMMARY: Schema = {
-    "dataset": pl.String,
-    "learner": pl.String,
-    "loss_function": pl.String,
-    "mean_loss": pl.Float64,
-    "mean_loss_low": pl.Float64,
-    "mean_loss_high": pl.Float64,
-    "invalid_steps": pl.Int64,
-    "rank": pl.Int64,
-    "shared_mean_loss": pl.Float64,
-    "shared_rows": pl.Int64,
-}
-_CONTRASTS: Schema = {
-    "dataset": pl.String,
-    "learner": pl.String,
-    "against": pl.String,
-    **dict.fromkeys(["difference", "low", "high", "p_value", "win_share"], pl.Float64),
-    "shared_rows": pl.Int64,
-    "settled_from": pl.Int64,
-}
-
-
-def where(by_dataset: Mapping[str, str]) -> str:
-    """
-    >>> where({"a": "linear", "b": "flat", "c": "linear"})
-    'linear on a, c; flat on b'
-    """
-    return "; ".join(
-        f"{value} on {', '.join(d for d in by_dataset if by_dataset[d] == value)}"
-        for value in dict.fromkeys(by_dataset.values())
-    )
-
-
-class View:
-    def __init__(self, questions: pl.DataFrame, steps: pl.DataFrame, context: Context) -> None:
-        self.steps, self.context = steps, context
-        self.panels = panels(questions, steps, context.drop_runs)
-        self.datasets = [panel.dataset for panel in self.panels]
-        self.learners = list(context.learners)
-        self.rankings = {panel.dataset: panel.ranking() for panel in self.panels}
-        self.loss_name = f"{context.loss} loss"
-
-    def row(self, panel: Panel, learner: str, ranking: Ranking, at: Any = slice(None)) -> Row:
-        """The summary's columns that every study has."""
-        return {
-            "dataset": panel.dataset,
-            "learner": learner,
-            "loss_function": self.context.loss,
-            **panel.mean(learner, at),
-            "invalid_steps": panel.invalid[learner],
-            "rank": ranking.ranks.get(learner),
-            "shared_mean_loss": ranking.losses.get(learner),
-            "shared_rows": ranking.shared if learner in ranking.ranks else None,
-        }
-
-    def summarise(
-        self, rows: Iterable[Row], schema: Schema, by: Sequence[str] = ()
-    ) -> pl.DataFrame:
-        summary, keys = pl.DataFrame(list(rows), schema=schema), ["dataset", "learner", *by]
-        if USAGE[0] not in self.steps.columns:
-            return summary
-        usage = self.steps.group_by(keys).agg(total(column) for column in USAGE)
-        return summary.join(usage, on=keys, how="left", maintain_order="left")
-
-    def leader(self, dataset: str, among: Sequence[str] | None = None) -> str | None:
-        losses = self.rankings[dataset].losses
-        names = [name for name in losses if among is None or name in among]
-        return min(names, key=losses.__getitem__, default=None)
-
-    @cached_property
-    def drawn(self) -> list[str]:
-        """The learners that figures show: of a search's variants, only those that win somewhere."""
-        search = self.context.search
-        winners = {self.leader(dataset, search) for dataset in self.datasets}
-        many = sum(name in search for name in self.learners) > 10
-        return [name for name in self.learners if not many or name not in search or name in winners]
-
-    @cached_property
-    def styles(self) -> "Styles":
-        from analysis.figures import styles
-
-        return styles(self.learners, self.context.catalog)
-
-    @property
-    def blocks(self) -> list[list[str]]:
-        kinds = self.context.learners
-        return [[name for name in self.drawn if kinds[name] == kind] for kind in KINDS]
-
-    def grid(self, cell: Callable[[Panel, str], str]) -> list[list[str]]:
-        """Rows of a learner-by-dataset table. Invalid steps are counted in each cell."""
-
-        def shown(panel: Panel, learner: str) -> str:
-            if learner not in panel.loss:
-                return NOTHING
-            invalid = panel.invalid[learner]
-            return cell(panel, learner) + f" [{invalid:,} invalid]" * (invalid > 0)
-
-        return [[name, *(shown(panel, name) for panel in self.panels)] for name in self.learners]
-
-    @property
-    def invalid_note(self) -> str:
-        if not any(sum(panel.invalid.values()) for panel in self.panels):
-            return ""
-        if self.context.drop_runs:
-            return " A seed with an invalid step is left out for that learner."
-        return (
-            " An invalid step is charged the running mean; past "
-            f"{MOST_INVALID:.0%} of them there is no label or rank."
-        )
-
-    def contrast_frame(self, pairs: Callable[[Panel], Iterable[tuple[str, str]]]) -> pl.DataFrame:
-        rows = [
-            (panel.dataset, a, b, *found.difference, found.wins, found.shared, found.settled_from)
-            for panel in self.panels
-            for a, b in pairs(panel)
-            if (found := panel.contrast(a, b))
-        ]
-        return pl.DataFrame(rows, schema=_CONTRASTS, orient="row")
-
-    def _default_pairs(self, panel: Panel) -> Iterable[tuple[str, str]]:
-        leader = self.leader(panel.dataset)
-        return self.context.contrasts or [(a, leader) for a in self.drawn if leader and a != leader]
+class View(Scores):
+    """The base of each study's report. It adds the contrasts, and the tables of `extras`."""
 
     def results(
         self,
+        *,
         title: str,
         summary: pl.DataFrame,
         headline: Mapping[str, Table],
         tables: Mapping[str, Table],
         drawings: dict[str, Callable[[], "Figure"]],
         findings: list[str],
-        online: bool = False,
     ) -> Results:
         contrasts = self.contrast_frame(self._default_pairs)
         asked_for = {
@@ -164,55 +38,43 @@ class View:
         shown = dict(headline) | {name: table for name, table in asked_for.items() if table.rows}
         others = {
             **tables,
-            "contrasts": self._contrast_table(contrasts, online),
+            "contrasts": self.contrast_table(contrasts),
             "justifications": extras.justification_table(self),
         }
-        printed = [*shown, *["contrasts"] * bool(self.context.contrasts and contrasts.height)]
+        printed = list(shown)
+        if self.context.contrasts and contrasts.height:
+            printed.append("contrasts")
         invalid = sum(sum(panel.invalid.values()) for panel in self.panels)
         return Results(
-            title,
-            self.steps,
-            summary,
-            contrasts,
-            shown | {name: table for name, table in others.items() if table.rows},
-            printed,
-            drawings if self.steps.height else {},
-            [*findings, f"Invalid predictions: {invalid:,} of {self.steps.height:,}."],
-            self.context.replies if self.context.replies.height else None,
+            title=title,
+            steps=self.steps,
+            summary=summary,
+            contrasts=contrasts,
+            tables=shown | {name: table for name, table in others.items() if table.rows},
+            headline=printed,
+            drawings=drawings if self.steps.height else {},
+            findings=[*findings, f"Invalid predictions: {invalid:,} of {self.steps.height:,}."],
+            replies=self.context.replies if self.context.replies.height else None,
         )
 
-    def leaders_finding(self) -> list[str]:
-        leaders = {d: leader for d in self.datasets if (leader := self.leader(d))}
-        return [f"Least mean {self.loss_name}: {where(leaders)}."] if leaders else []
+    def _default_pairs(self, panel: Panel) -> Iterable[tuple[str, str]]:
+        leader = self.leader(panel.dataset)
+        return self.context.contrasts or [(a, leader) for a in self.drawn if leader and a != leader]
 
-    def _contrast_table(self, contrasts: pl.DataFrame, online: bool) -> Table:
-        header = ["dataset", "learner", "against", "difference", "wins", "rows", "ahead"]
-        rows = []
-        for row in contrasts.iter_rows(named=True):
-            leader = row["learner" if row["difference"] < 0 else "against"]
-            since = f"{leader} from step {row['settled_from']}" if row["settled_from"] else NOTHING
-            rows.append(
-                [
-                    *(row["dataset"], row["learner"], row["against"]),
-                    interval(row["difference"], row["low"], row["high"]),
-                    *(f"{row['win_share']:.0%}", f"{row['shared_rows']:,}", since),
-                ][: len(header) - (not online)]
-            )
+    def contrast_table(self, contrasts: pl.DataFrame) -> Table:
+        rows = [
+            [
+                *(row["dataset"], row["learner"], row["against"]),
+                interval(row["difference"], row["low"], row["high"]),
+                *(f"{row['win_share']:.0%}", f"{row['shared_rows']:,}"),
+            ]
+            for row in contrasts.iter_rows(named=True)
+        ]
         return Table(
             f"Paired differences in mean {self.loss_name}",
-            header[: len(header) - (not online)],
+            ["dataset", "learner", "against", "difference", "wins", "rows"],
             rows,
             "On the rows that both predicted, with a 95% interval. Below zero, the learner is the "
-            "better."
-            + " Ahead means in cumulative loss, from that step on, whatever the interval."
-            * online,
+            "better.",
             labels=2,
-        )
-
-    def scope(self, what: str) -> str:
-        seeds = max(panel.questions["seed"].n_unique() for panel in self.panels)
-        return (
-            f"{counted(len(self.learners), 'learner')} on "
-            f"{counted(len(self.datasets), 'dataset')}, "
-            f"{what}, {counted(seeds, 'seed')}, {self.loss_name}."
         )

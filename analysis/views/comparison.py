@@ -10,7 +10,8 @@ from analysis.panel import Panel
 from analysis.results import Context, Results
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, number
-from analysis.views.common import SUMMARY, View
+from analysis.views.common import View
+from analysis.views.scores import SUMMARY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -64,12 +65,12 @@ class _Comparison(View):
             ],
         )
         results = self.results(
-            "Comparison of learners",
-            self.summarise(self.rows.values(), SUMMARY),
-            {"errors": self._error_table(), "average_ranks": average_ranks},
-            {"ranks": self._rank_table()},
-            {"ranks": self._rank_figure, "errors": self._error_figure},
-            findings,
+            title="Comparison of learners",
+            summary=self.summarise(self.rows.values(), SUMMARY),
+            headline={"errors": self._error_table(), "average_ranks": average_ranks},
+            tables={"ranks": self._rank_table()},
+            drawings={"ranks": self._rank_figure, "errors": self._error_figure},
+            findings=findings,
         )
         results.steps = self.steps.drop("query")
         return results
@@ -83,7 +84,8 @@ class _Comparison(View):
             row, loss = self.rows[panel.dataset, learner], panel.loss[learner]
             mean, high, seeds = row["mean_loss"], row["mean_loss_high"], int((loss >= 0).sum())
             margin = "" if high is None else f" ± {number(high - mean)}"
-            return number(mean) + margin + f" [{counted(seeds, 'seed')}]" * (seeds < len(loss))
+            extent = f" [{counted(seeds, 'seed')}]" if seeds < len(loss) else ""
+            return number(mean) + margin + extent
 
         return Table(
             f"Mean {self.loss_name} {self.after}",

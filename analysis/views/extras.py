@@ -1,19 +1,15 @@
 """Tables that any study gains from its kinds of learner: LLM usage, and the paper's appendices."""
 
-from typing import TYPE_CHECKING
-
 import polars as pl
 
 from analysis.intervals import holm
-from analysis.steps import CASE, USAGE, total
+from analysis.steps import QUESTION, USAGE, total
 from analysis.tables import Table
 from analysis.text import NOTHING, dollars, interval, number
-
-if TYPE_CHECKING:
-    from analysis.views.common import View
+from analysis.views.scores import Scores
 
 
-def search_table(view: "View") -> Table:
+def search_table(view: Scores) -> Table:
     rows = [
         [
             dataset,
@@ -32,13 +28,13 @@ def search_table(view: "View") -> Table:
     )
 
 
-def _variants(view: "View", style: str) -> list[tuple[str, str]]:
+def _variants(view: Scores, style: str) -> list[tuple[str, str]]:
     """Each LLM that was asked in another style, and its plainly asked twin."""
     suffix, kinds = f"+{style}", view.context.learners
     return [(n, n.removesuffix(suffix)) for n in kinds if kinds[n] == "llm" and n.endswith(suffix)]
 
 
-def contamination_table(view: "View") -> Table:
+def contamination_table(view: Scores) -> Table:
     tests = view.contrast_frame(lambda panel: _variants(view, "named")).drop_nulls("p_value")
     rows = [
         [
@@ -59,15 +55,15 @@ def contamination_table(view: "View") -> Table:
     )
 
 
-def justification_table(view: "View") -> Table:
+def justification_table(view: Scores) -> Table:
     rows = []
     for explained, plain in _variants(view, "explain"):
         first = view.context.replies.filter(pl.col("sample") == 0)
-        twin = first.filter(pl.col("learner") == plain).select(*CASE, plain="number")
+        twin = first.filter(pl.col("learner") == plain).select(*QUESTION, plain="number")
         joined = (
             first.filter(pl.col("learner") == explained)
-            .join(view.steps, on=[*CASE, "learner"], maintain_order="left")
-            .join(twin, on=CASE, how="left", maintain_order="left")
+            .join(view.steps, on=[*QUESTION, "learner"], maintain_order="left")
+            .join(twin, on=QUESTION, how="left", maintain_order="left")
         )
         rows += [
             [
@@ -88,7 +84,7 @@ def justification_table(view: "View") -> Table:
     )
 
 
-def usage_table(view: "View") -> Table:
+def usage_table(view: Scores) -> Table:
     rows = []
     if USAGE[0] in view.steps.columns:
         invalid = (pl.col("status") == "invalid").sum()

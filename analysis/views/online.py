@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +16,8 @@ from analysis.results import Context, Results
 from analysis.steps import loss_of, with_regret
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, interval, number
-from analysis.views.common import SUMMARY, Row, View, where
+from analysis.views.common import View
+from analysis.views.scores import SUMMARY, Row, where
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -92,7 +93,7 @@ class _Online(View):
         loss, steps = panel.loss[learner][..., 0][block], panel.steps[:horizon].astype(float)
         row = self.row(panel, learner, self.rankings[panel.dataset]) | {
             "steps": horizon,
-            "seeds": len(loss) * (horizon > 0),
+            "seeds": len(loss) if horizon else 0,
             "comparator": self.names.get(panel.dataset),
             "comparator_rule": self.rules[panel.dataset],
             "late_loss": loss[late].mean() if horizon else None,
@@ -133,8 +134,14 @@ class _Online(View):
             featured = guests[:8] or [name for name, _ in leaders.most_common(1)]
             drawings = {"regret": self._regret_figure, "growth": self._growth_figure} | drawings
             drawings |= {f"fits_{name}": fits[f"fits_{name}"] for name in featured}
-        title, findings = "Online regret", self._findings()
-        results = self.results(title, summary, headline, tables, drawings, findings, online=True)
+        results = self.results(
+            title="Online regret",
+            summary=summary,
+            headline=headline,
+            tables=tables,
+            drawings=drawings,
+            findings=self._findings(),
+        )
         results.steps, results.on_request = self.steps.drop("query"), fits
         return results
 
@@ -164,11 +171,31 @@ class _Online(View):
                 findings.append(f"Verdict on {name}: {where(own)}.")
         return findings
 
+    def contrast_table(self, contrasts: pl.DataFrame) -> Table:
+        """Steps come in order here, so the table can also say who is ahead, and since when."""
+
+        def ahead(row: Row) -> str:
+            leader = row["learner" if row["difference"] < 0 else "against"]
+            return f"{leader} from step {row['settled_from']}" if row["settled_from"] else NOTHING
+
+        table = super().contrast_table(contrasts)
+        rows = zip(table.rows, contrasts.iter_rows(named=True), strict=True)
+        return replace(
+            table,
+            header=[*table.header, "ahead"],
+            rows=[[*cells, ahead(row)] for cells, row in rows],
+            note=f"{table.note} Ahead means in cumulative loss, from that step on, whatever the "
+            "interval.",
+        )
+
     def _extent(self, panel: Panel, learner: str) -> str:
         """Says so if a cell rests on fewer steps or seeds than the study has."""
         row, (seeds, steps, _) = self.cells[panel.dataset, learner].row, panel.loss[learner].shape
-        less = [counted(row["steps"], "step")] * (row["steps"] < steps)
-        less += [counted(row["seeds"], "seed")] * (0 < row["seeds"] < seeds)
+        less = []
+        if row["steps"] < steps:
+            less.append(counted(row["steps"], "step"))
+        if 0 < row["seeds"] < seeds:
+            less.append(counted(row["seeds"], "seed"))
         return f" [{', '.join(less)}]" if less else ""
 
     def _label(self, dataset: str, learner: str) -> str:
@@ -277,7 +304,8 @@ class _Online(View):
             return figures.Curve(cell.steps, regret.mean(0), regret.min(0), regret.max(0))
 
         several = any(len(cell.loss) > 1 for cell in self.cells.values())
-        title = f"Cumulative regret{': mean and range over seeds' * several} ({self.against})"
+        shown = ": mean and range over seeds" if several else ""
+        title = f"Cumulative regret{shown} ({self.against})"
         panels = {f"{d} vs {self.names[d]}": p for d, p in self._panels(curve).items() if p}
         return figures.curves(figures.Labels(title, "step", "regret"), panels, self.styles)
 
@@ -313,7 +341,8 @@ class _Online(View):
                 mean = cell.regret.mean(axis=0)
                 lines = {learner: figures.Curve(cell.steps, mean)}
                 t = np.arange(1.0, len(cell.steps) + 1)
-                for curve, fit in cell.growth.fits.items() if cell.growth else ():
+                fits = cell.growth.fits if cell.growth else {}
+                for curve, fit in fits.items():
                     fitted = fit.slope * CURVES[curve](t) + fit.intercept
                     # The log fit starts far below, and would take most of the panel.
                     shown = fitted >= min(mean.min(), 0) - 0.1 * np.ptp(mean)

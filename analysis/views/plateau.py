@@ -12,7 +12,8 @@ from analysis.plateau import find_plateau
 from analysis.results import Context, Results
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, number
-from analysis.views.common import SUMMARY, Row, View
+from analysis.views.common import View
+from analysis.views.scores import SUMMARY, Row
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -28,10 +29,10 @@ _SCHEMA = (
 def analyse(
     questions: pl.DataFrame, steps: pl.DataFrame, tolerance: float, context: Context
 ) -> Results:
-    return _Plateau(questions, steps, tolerance, context).report()
+    return _PlateauView(questions, steps, tolerance, context).report()
 
 
-class _Plateau(View):
+class _PlateauView(View):
     def __init__(
         self, questions: pl.DataFrame, steps: pl.DataFrame, tolerance: float, context: Context
     ) -> None:
@@ -80,12 +81,12 @@ class _Plateau(View):
         errors = {"errors": self._error_table()}
         brief = len(errors["errors"].rows) <= 20
         return self.results(
-            "Error against the number of examples",
-            self.summarise(self.rows, _SCHEMA, by=["step"]),
-            {"plateau": self._answer_table()} | (errors if brief else {}),
-            errors | {"wins": self._win_table()},
-            dict(drawings),
-            findings,
+            title="Error against the number of examples",
+            summary=self.summarise(self.rows, _SCHEMA, by=["step"]),
+            headline={"plateau": self._answer_table()} | (errors if brief else {}),
+            tables=errors | {"wins": self._win_table()},
+            drawings=dict(drawings),
+            findings=findings,
         )
 
     def _answer_table(self) -> Table:
@@ -95,7 +96,7 @@ class _Plateau(View):
                 return NOTHING
             reached = panel.steps[(panel.loss[learner] >= 0).any(axis=(0, 2))][-1]
             answer = f"{found.size} ({found.low} to {found.high})" if found.size else found.answer
-            return answer + f" [to {reached}]" * bool(reached < panel.steps[-1])
+            return f"{answer} [to {reached}]" if reached < panel.steps[-1] else answer
 
         return Table(
             f"The number of examples from which more stop helping ({self.loss_name})",
@@ -111,7 +112,7 @@ class _Plateau(View):
         sizes = sorted({row["step"] for row in self.rows})
         curves: dict[tuple[str, str], dict[int, str]] = {}
         for row in self.rows:
-            invalid = f" [{row['invalid_steps']} invalid]" * (row["invalid_steps"] > 0)
+            invalid = f" [{row['invalid_steps']} invalid]" if row["invalid_steps"] else ""
             curve = curves.setdefault((row["dataset"], row["learner"]), {})
             curve[row["step"]] = number(row["mean_loss"]) + invalid
         return Table(

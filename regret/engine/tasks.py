@@ -16,7 +16,8 @@ from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
 from regret.engine.work import numeric_versions
-from regret.learners.base import FastPath, Learner, as_numbers, fast_answers
+from regret.learners.base import Learner, as_numbers, fast_answers
+from regret.learners.fast import FastPath
 from regret.questions import Case
 from streams.stream import Floats
 

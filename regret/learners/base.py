@@ -1,17 +1,15 @@
 """The learner interface."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
+from regret.learners.fast import FastPath
 from regret.questions import Case, Questions
 from streams.stream import Floats, Stream
-
-FastPath = Callable[[Floats, Floats, Questions, int], Floats]
-"""From features, targets, questions and seed to answers, with NaN where only a refit can tell."""
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,14 @@
 """A scikit-learn estimator, refitted from nothing at each step."""
 
+import sys
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from regret.learners.base import FastPath, History, Learner
+from regret.learners.base import History, Learner
+from regret.learners.fast import FastPath, choose
 from streams.stream import Floats
 
 
@@ -54,6 +56,6 @@ class Estimator(Learner):
         return np.asarray(model.predict(queries))
 
     def fast_path(self) -> FastPath | None:
-        from regret.learners.fast import choose
-
-        return choose(self)
+        if self.min_examples > 1:
+            return None
+        return choose(self.fresh(sys.maxsize), self.neighbours)

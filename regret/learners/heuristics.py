@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from regret.learners.base import FastPath, History, Learner
+from regret.learners.base import History, Learner
+from regret.learners.fast import FastPath
 from regret.questions import Questions
 from streams.stream import Floats
 

@@ -81,7 +81,8 @@ def resolve(
     if isinstance(use, str):
         # Changed, a catalog learner must not pass for the original in a table.
         changes = " ".join(f"{key}={value}" for key, value in params.items())
-        thing, name = _find(use), name or use + f"({changes})" * bool(params)
+        thing = _find(use)
+        name = name or (f"{use}({changes})" if params else use)
     try:
         if inspect.isclass(thing):
             thing, params = thing(**params), {}

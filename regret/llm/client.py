@@ -9,7 +9,7 @@ from typing import Protocol
 import tenacity
 
 from regret.llm.dialect import Dialect
-from regret.llm.faults import Fatal, Overflow, Passing, Rejected, Unreachable
+from regret.llm.faults import Fatal, Overflow, Rejected, Transient, Unreachable
 from regret.llm.limits import Gate, Pace
 from regret.llm.money import Budget, Price
 from regret.llm.reply import Reply
@@ -73,7 +73,7 @@ class Client:
     async def ask(self, request: bytes, blocks: list[str], size: int) -> Reply:
         """Send a step, and store its reply. Raises the fault that retrying did not cure."""
         retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Passing),
+            retry=tenacity.retry_if_exception_type(Transient),
             wait=BACK_OFF,  # The gate adds any wait that the server asked for.
             stop=self._gives_up,
             reraise=True,
@@ -112,7 +112,7 @@ class Client:
                 ):
                     raise
                 return None
-            except (Passing, asyncio.CancelledError) as fault:
+            except (Transient, asyncio.CancelledError) as fault:
                 if most and getattr(fault, "maybe_billed", True):
                     guess = Reply("", input_tokens=tokens, output_tokens=round(self.output_tokens))
                     lost = self._priced(getattr(fault, "usage", None) or guess)

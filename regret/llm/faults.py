@@ -34,7 +34,7 @@ class Fault(Exception):
     pass
 
 
-class Passing(Fault):
+class Transient(Fault):
     """Worth another try."""
 
     def __init__(
@@ -46,7 +46,7 @@ class Passing(Fault):
         """What the failed request was billed for, if the server said."""
 
 
-class Unreachable(Passing):
+class Unreachable(Transient):
     """No connection could be made."""
 
 
@@ -89,7 +89,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Fault:
     if advice == "true" or (advice != "false" and (status in (408, 409, 429) or status >= 500)):
         if (wait := _retry_after(headers)) > _LONGEST_WAIT:
             return Fatal(f"{message} (it asks for a wait of {wait / 60:.0f} minutes)")
-        return Passing(message, wait=wait, crowded=status in _CROWDED)
+        return Transient(message, wait=wait, crowded=status in _CROWDED)
     return Rejected(message, details) if status in (400, 422) else Fatal(message)
 
 

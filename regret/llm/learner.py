@@ -13,12 +13,12 @@ import polars as pl
 
 from analysis.steps import USAGE, total
 from regret.llm.client import Client, Shared
-from regret.llm.faults import Fatal, Overflow, Passing
+from regret.llm.faults import Fatal, Overflow, Transient
 from regret.llm.local import LocalModel, saved_weights
 from regret.llm.reply import Reply
 from regret.llm.series import TRUNCATED, Ask, Series
 from regret.llm.spec import LLM, PromptStyle
-from regret.llm.truncation import Seen, truncated_among
+from regret.llm.truncation import TokenCount, truncated_among
 from regret.progress import Counter, Progress
 from regret.questions import Case
 from regret.record import REPLIES
@@ -71,14 +71,14 @@ class LLMLearner:
         for series in self.series:
             series.load(self._store)
             series.watch(final)
-        layouts: dict[tuple[str, ...], list[Seen]] = {}
+        layouts: dict[tuple[str, ...], list[TokenCount]] = {}
         for number, series in enumerate(self.series):
             stream, first = series.case.stream, series.asks[0]
             if len(series.case.questions) == 1 and first.reply and first.reply.input_tokens:
                 # The catalog's numeric datasets are written alike, and so can be compared.
                 numeric = all(values.dtype == float for _, values in stream.shown)
                 layout = () if numeric and stream.rows is None else (stream.dataset,)
-                seen = Seen(number, first.prompt.size, first.reply.input_tokens)
+                seen = TokenCount(number, first.prompt.size, first.reply.input_tokens)
                 layouts.setdefault(layout, []).append(seen)
         for prompts in layouts.values():
             for number in truncated_among(prompts):
@@ -190,7 +190,7 @@ class LLMLearner:
         except Overflow as fault:
             series.close(index, str(fault))
             self._shared.claimed.discard(ask.request)
-        except Passing as fault:
+        except Transient as fault:
             self._failure = str(fault)
             if client.answered == answered:  # Nothing else got through in all that time either.
                 client.stopped = client.stopped or self._failure

@@ -8,7 +8,7 @@ from contextlib import asynccontextmanager
 
 from asyncio_throttle.throttler import Throttler
 
-from regret.llm.faults import Passing
+from regret.llm.faults import Transient
 
 MINUTE = 60.0
 
@@ -34,7 +34,7 @@ class Gate:
         try:
             yield
             self.limit = min(self.limit + 1 / self.limit**0.5, self._most)
-        except Passing as fault:
+        except Transient as fault:
             self._closed_until = max(self._closed_until, time.monotonic() + fault.wait)
             # Requests that were in flight together report one and the same crowding.
             if fault.crowded and halvings == self._halvings:

@@ -35,9 +35,10 @@ class Prompts:
     def __init__(self, case: Case, style: PromptStyle, queries: int) -> None:
         stream, self._questions = case.stream, case.questions
         self._queries = min(queries, case.questions.count)
-        about = [stream.target_name, stream.title * (style == "named")]
+        about = [stream.target_name, stream.title] if style == "named" else [stream.target_name]
         aside = ", ".join(_one_line(part) for part in about if part)
-        self._head = _INSTRUCTION.format(aside and f" ({aside})") * (style != "explain")
+        instruction = _INSTRUCTION.format(f" ({aside})" if aside else "")
+        self._head = "" if style == "explain" else instruction
         columns = []
         for label, values in stream.shown:
             name, write = _one_line(label), repr if values.dtype == float else _one_line

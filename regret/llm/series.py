@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from regret.llm.prompt import Prompt, Prompts
 from regret.llm.reply import Reply
 from regret.llm.spec import PromptStyle
-from regret.llm.truncation import Relation, Seen, Watch
+from regret.llm.truncation import Relation, TokenCount, Watch
 from regret.questions import Case
 from regret.store import Store
 
@@ -59,7 +59,7 @@ class Series:
             if ask.reply is None and not final:
                 return
             if ask.reply and ask.reply.input_tokens and ask.sample == 0:
-                seen = Seen(self._watched, ask.prompt.size, ask.reply.input_tokens)
+                seen = TokenCount(self._watched, ask.prompt.size, ask.reply.input_tokens)
                 cut = self._watch.see(seen, self._relation(ask.prompt))
                 if cut is not None:
                     self.close(cut, TRUNCATED)

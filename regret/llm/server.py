@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 import aiohttp
 
 from regret.llm.dialect import Dialect
-from regret.llm.faults import Passing, Unreachable, classify
+from regret.llm.faults import Transient, Unreachable, classify
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
 from regret.llm.wire import WIRES, error_within
@@ -65,10 +65,10 @@ class Server:
             raise Unreachable(self._redacted(f"cannot reach {self._url}: {error}")) from None
         except TimeoutError:
             message = f"no reply in {llm.timeout:g} s (see --timeout)"
-            raise Passing(message, crowded=True, maybe_billed=True) from None
+            raise Transient(message, crowded=True, maybe_billed=True) from None
         except aiohttp.ClientError as error:
             message = self._redacted(f"the connection failed: {error}")
-            raise Passing(message, maybe_billed=True) from None
+            raise Transient(message, maybe_billed=True) from None
         body, reply = _decoded(text), None
         # What is not in the format is classified below, like any error page.
         with suppress(LookupError, TypeError, ValueError, AttributeError):
@@ -78,7 +78,7 @@ class Server:
                 if within is None:
                     return reply
         fault = classify(response.status, response.headers, body)
-        if isinstance(fault, Passing) and response.status == 200:
+        if isinstance(fault, Transient) and response.status == 200:
             fault.maybe_billed = True
             fault.usage = reply if reply and reply.input_tokens else None
         raise fault

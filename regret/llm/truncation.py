@@ -18,7 +18,7 @@ _SMALLEST_CONTEXT, _MOST_BYTES_A_TOKEN = 256, 8
 _TEMPLATE_CHANGE = 48
 
 
-class Seen(NamedTuple):
+class TokenCount(NamedTuple):
     position: int
     size: int
     tokens: int
@@ -38,11 +38,11 @@ class Watch:
     def __init__(self, uniform: bool) -> None:
         """Rows of the catalog are `uniform` in their tokens for each byte. A user's may not be."""
         self._uniform = uniform
-        self._rising: list[Seen] = []
-        self._doubt: Seen | None = None
+        self._rising: list[TokenCount] = []
+        self._doubt: TokenCount | None = None
         self._wavers = False
 
-    def see(self, seen: Seen, relation: Relation) -> int | None:
+    def see(self, seen: TokenCount, relation: Relation) -> int | None:
         """The position of the first prompt that was cut, once it is certain that one was."""
         shortfall = self._shortfall(seen, relation)
         if seen.impossible or shortfall > 0:
@@ -64,7 +64,7 @@ class Watch:
         level = self._rising and doubt.tokens >= 0.98 * self._rising[-1].tokens
         return next((s for s in self._rising if level and s.tokens >= doubt.tokens), doubt).position
 
-    def _shortfall(self, seen: Seen, relation: Relation) -> float:
+    def _shortfall(self, seen: TokenCount, relation: Relation) -> float:
         if not self._rising or self._rising[-1].size - self._rising[0].size < 100:
             return 0  # A count that has not yet been seen to rise says nothing.
         first, last = self._rising[0], self._rising[-1]
@@ -75,7 +75,7 @@ class Watch:
         return last.tokens + due - slack - share * last.tokens - tokens - seen.tokens
 
 
-def truncated_among(prompts: Sequence[Seen]) -> set[int]:
+def truncated_among(prompts: Sequence[TokenCount]) -> set[int]:
     """Of one model's unrelated prompts in one layout, those that were cut.
 
     Counts include a chat template of unknown size, so a low ratio alone is no evidence.
@@ -86,7 +86,7 @@ def truncated_among(prompts: Sequence[Seen]) -> set[int]:
     # Prompts of clearly different lengths do not all have the top count by chance.
     top = max(sizes)
     clamped = max(sizes[top]) > 1.1 * min(sizes[top])
-    sound: list[Seen] = []
+    sound: list[TokenCount] = []
     cut: set[int] = set()
     for seen in sorted(prompts, key=lambda seen: seen.size):
         at = bisect.bisect(sound, seen.size / 1.5, key=lambda other: other.size)

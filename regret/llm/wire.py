@@ -13,7 +13,7 @@ _OPENAI_BREAKPOINTS = 50
 
 
 @dataclass(frozen=True)
-class Request:
+class Payload:
     path: str
     fields: Json
     prompt: Json
@@ -22,7 +22,7 @@ class Request:
 
 @dataclass(frozen=True)
 class Wire:
-    request: Callable[[LLM, Json, list[str], bool], Request]
+    request: Callable[[LLM, Json, list[str], bool], Payload]
     """From the model, its fields, the prompt's blocks, and whether to mark them for caching."""
     reply: Callable[[Json], Reply]
     headers: Callable[[str], dict[str, str]]
@@ -55,15 +55,15 @@ def _count(usage: Json | None, name: str) -> int | None:
     return None if value is None else max(int(value), 0)
 
 
-def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Payload:
     if llm.completions:
-        return Request("/completions", fields, {"prompt": "".join(blocks)})
+        return Payload("/completions", fields, {"prompt": "".join(blocks)})
     if not mark:
-        return Request("/chat/completions", fields, _message(blocks))
+        return Payload("/chat/completions", fields, _message(blocks))
     # Without explicit mode, every request would pay to cache a query that never comes again.
     explicit = {"mode": "explicit"}
     message = _message(blocks, {"prompt_cache_breakpoint": explicit}, _OPENAI_BREAKPOINTS)
-    return Request("/chat/completions", {"prompt_cache_options": explicit} | fields, message)
+    return Payload("/chat/completions", {"prompt_cache_options": explicit} | fields, message)
 
 
 def _openai_reply(body: Json) -> Reply:
@@ -77,23 +77,24 @@ def _openai_reply(body: Json) -> Reply:
         unlisted = max(total - prompt - (output or 0), 0)
         output = (output or 0) + unlisted
     reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens") or unlisted
-    cache = usage.get("prompt_tokens_details")
+    shown_reasoning = message.get("reasoning") or message.get("reasoning_content")
+    cache, refusal = usage.get("prompt_tokens_details"), message.get("refusal")
     return Reply(
-        text or str(message.get("refusal") or ""),
-        "refusal" if message.get("refusal") else str(choice.get("finish_reason") or ""),
-        str(body.get("model") or ""),
-        prompt,
-        _count(cache, "cached_tokens") or 0,
-        _count(cache, "cache_write_tokens") or 0,
-        output,
-        bool(thought or reasoning or message.get("reasoning") or message.get("reasoning_content")),
+        text=text or str(refusal or ""),
+        finish_reason="refusal" if refusal else str(choice.get("finish_reason") or ""),
+        model=str(body.get("model") or ""),
+        input_tokens=prompt,
+        cached_tokens=_count(cache, "cached_tokens") or 0,
+        cache_write_tokens=_count(cache, "cache_write_tokens") or 0,
+        output_tokens=output,
+        thought=bool(thought or reasoning or shown_reasoning),
         cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
     )
 
 
-def _anthropic_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+def _anthropic_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Payload:
     marker = {"cache_control": {"type": "ephemeral"}} if mark else None
-    return Request("/messages", fields, _message(blocks, marker, 1))
+    return Payload("/messages", fields, _message(blocks, marker, 1))
 
 
 def _anthropic_reply(body: Json) -> Reply:
@@ -102,14 +103,14 @@ def _anthropic_reply(body: Json) -> Reply:
     written = _count(usage, "cache_creation_input_tokens") or 0
     fresh = _count(usage, "input_tokens")
     return Reply(
-        text,
-        str(body.get("stop_reason") or ""),
-        str(body.get("model") or ""),
-        None if fresh is None else fresh + read + written,
-        read,
-        written,
-        _count(usage, "output_tokens"),
-        thought,
+        text=text,
+        finish_reason=str(body.get("stop_reason") or ""),
+        model=str(body.get("model") or ""),
+        input_tokens=None if fresh is None else fresh + read + written,
+        cached_tokens=read,
+        cache_write_tokens=written,
+        output_tokens=_count(usage, "output_tokens"),
+        thought=thought,
     )
 
 
@@ -118,14 +119,14 @@ def _anthropic_headers(key: str) -> dict[str, str]:
     return {"x-api-key": key, "anthropic-version": "2023-06-01"}
 
 
-def _ollama_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Request:
+def _ollama_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Payload:
     """Only the native routes can switch truncation off."""
     outer = {k: v for k, v in fields.items() if k in ("truncate", "shift", "think", "keep_alive")}
     options = {"repeat_penalty": 1} | {k: v for k, v in fields.items() if k not in outer}
     outer |= {"stream": False, "options": options}
     if llm.completions:
-        return Request("/api/generate", outer | {"raw": True}, {"prompt": "".join(blocks)})
-    return Request("/api/chat", outer, _message(blocks))
+        return Payload("/api/generate", outer | {"raw": True}, {"prompt": "".join(blocks)})
+    return Payload("/api/chat", outer, _message(blocks))
 
 
 def _ollama_reply(body: Json) -> Reply:

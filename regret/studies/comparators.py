@@ -7,7 +7,7 @@ import numpy as np
 import polars as pl
 
 from analysis.panel import MOST_INVALID
-from analysis.steps import CASE, Loss, best_of
+from analysis.steps import QUESTION, Loss, best_of
 from regret.engine.work import Work
 from regret.learners import catalog
 from regret.learners.base import Learner
@@ -101,7 +101,7 @@ class Comparators:
         charged = pl.col("prediction").fill_nan(pl.col("average"))
         frames.append(
             predictions.filter(pl.col("dataset").is_in(online))
-            .join(questions, on=CASE, maintain_order="left")
+            .join(questions, on=QUESTION, maintain_order="left")
             .filter(pl.col("prediction").is_nan().mean().over("dataset", "learner") <= MOST_INVALID)
             .with_columns(charged)
             .select(*PREDICTIONS)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import polars as pl
 
-from analysis.steps import CASE, to_parquet
+from analysis.steps import QUESTION, to_parquet
 from regret.learners.catalog import CATALOG
 from regret.questions import LARGEST_PREDICTION
 from regret.record import PREDICTIONS, Record
@@ -56,7 +56,7 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
             how="left",
             maintain_order="left",
         )
-    matched = rows.join(record.questions, on=CASE, suffix="_here", maintain_order="left")
+    matched = rows.join(record.questions, on=QUESTION, suffix="_here", maintain_order="left")
     if matched.is_empty():
         raise InputError(f"No row of {path} is for a dataset, seed and step that the run has.")
     # Files are written to about ten digits.
@@ -70,7 +70,7 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
             "Were the --decimals and the study the same?"
         )
     for row in (
-        matched.filter(~pl.struct(*CASE, "learner").is_first_distinct())
+        matched.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
         .head(1)
         .iter_rows(named=True)
     ):
@@ -82,7 +82,7 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
         identity=pl.col("dataset").replace(record.datasets),
     ).select(*_SCHEMA)
     kept = pl.concat([added, _stored(store)])
-    kept = kept.unique([*CASE, "learner", "identity"], keep="first", maintain_order=True)
+    kept = kept.unique([*QUESTION, "learner", "identity"], keep="first", maintain_order=True)
     store.put_documents({_DOCUMENT: to_parquet(kept)})
     names = ", ".join(added["learner"].unique(maintain_order=True))
     notes.append(f"Imported {added.height:,} predictions of {names}.")
@@ -101,9 +101,11 @@ def with_imports(record: Record, store: Store) -> Record:
         pl.col("identity") == pl.col("dataset").replace(record.datasets),
         ~pl.col("learner").is_in(list(record.learners)),
     )
-    rows = rows.join(record.questions, on=CASE, how="semi", maintain_order="left").drop("identity")
+    rows = rows.join(record.questions, on=QUESTION, how="semi", maintain_order="left").drop(
+        "identity"
+    )
     identities = {
-        str(name): hashlib.sha256(own.sort(CASE).write_csv().encode()).hexdigest()
+        str(name): hashlib.sha256(own.sort(QUESTION).write_csv().encode()).hexdigest()
         for (name,), own in rows.partition_by("learner", as_dict=True).items()
     }
     return replace(

@@ -157,7 +157,7 @@ def _default_comparator(source: Source) -> str:
 
 
 def _seeds(study: Study, source: Source) -> range:
-    once = isinstance(source, table.Table) and not source.shuffle
+    once = isinstance(source, table.Tabular) and not source.shuffle
     return range(study.first_seed, study.first_seed + (1 if once else study.seeds or 1))
 
 

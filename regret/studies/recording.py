@@ -3,7 +3,7 @@
 import numpy as np
 import polars as pl
 
-from analysis.steps import CASE, loss_of, score
+from analysis.steps import QUESTION, loss_of, score
 from analysis.text import dollars
 from regret.engine.work import Work
 from regret.learners import catalog
@@ -37,7 +37,7 @@ def make_record(plan: Plan, works: list[Work], llms: list[LLMLearner], budget: B
     frames = [record.predictions]
     for llm in llms:
         predictions, replies = llm.collect()
-        ordered = questions.select(CASE).join(predictions, on=CASE, maintain_order="left")
+        ordered = questions.select(QUESTION).join(predictions, on=QUESTION, maintain_order="left")
         frames.append(ordered.with_columns(learner=pl.lit(llm.name)))
         record.replies = pl.concat([record.replies, replies])
         record.notes += llm.notes()
@@ -49,7 +49,7 @@ def make_record(plan: Plan, works: list[Work], llms: list[LLMLearner], budget: B
         done = np.concatenate([d.repeat(count) for d, count in zip(work.done, counts, strict=True)])
         answers = pl.Series(np.concatenate([answers.ravel() for answers in work.answers]))
         frames.append(
-            questions.select(*CASE, learner=pl.lit(name), prediction=answers).filter(done)
+            questions.select(*QUESTION, learner=pl.lit(name), prediction=answers).filter(done)
         )
         if work.distrusted:
             record.notes.append(
@@ -89,5 +89,5 @@ def _hedged(record: Record, study: Simulate) -> pl.DataFrame:
         values = whole["prediction"].to_numpy()[: shape[0] * shape[1]].reshape(shape)
         losses = loss_of(values - asked["target"].to_numpy()[:, None], study.loss)
         mixed = pl.Series(hedge(values, losses, study.delay))
-        frames.append(asked.select(*CASE, learner=pl.lit(catalog.HEDGE), prediction=mixed))
+        frames.append(asked.select(*QUESTION, learner=pl.lit(catalog.HEDGE), prediction=mixed))
     return pl.concat(frames)

@@ -9,7 +9,7 @@ from pathlib import Path
 import polars as pl
 
 from analysis.results import Results
-from analysis.steps import CASE
+from analysis.steps import QUESTION
 from regret.engine.refits import refit_all
 from regret.learners import catalog
 from regret.outputs import Outputs
@@ -126,9 +126,9 @@ def _merge(records: list[Record], folders: list[Path]) -> Record:
         joined("comparators"),
         joined("learners"),
         joined("identities"),
-        pooled("questions", CASE),
-        pooled("predictions", [*CASE, "learner"]),
-        pooled("replies", [*CASE, "learner", "sample"]),
+        pooled("questions", QUESTION),
+        pooled("predictions", [*QUESTION, "learner"]),
+        pooled("replies", [*QUESTION, "learner", "sample"]),
         list({(stream.dataset, stream.seed): stream for stream in streams}.values()),
         list(dict.fromkeys(note for part in parts for note in part.notes)),
         [f"{run}: {problem}" for run, p in zip(runs, parts, strict=True) for problem in p.problems],

@@ -39,7 +39,7 @@ def sources_of(study: Study, notes: list[str]) -> list[Source]:
 
 def _table(
     study: Study, name: str, sheet: files.Sheet, target: str, own: bool, notes: list[str]
-) -> table.Table:
+) -> table.Tabular:
     """`own` says whether the study's column names are meant for this table."""
     conventions = Conventions(
         study.decimal_mark, study.date_format, tuple(study.categorical * own), tuple(study.missing)

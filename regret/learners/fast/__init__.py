@@ -5,16 +5,17 @@ refitted. Kernels are imported when they first run, so choosing a path does not 
 """
 
 import importlib
-import sys
+from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from regret.learners.base import FastPath
-from regret.learners.estimator import Estimator
 from regret.questions import Questions
 from streams.stream import Floats
+
+FastPath = Callable[[Floats, Floats, Questions, int], Floats]
+"""From features, targets, questions and seed to answers, with NaN where only a refit can tell."""
 
 _ENSEMBLE = ("n_estimators", "random_state")
 # For each type: the kernel, and the parameters that it follows. All others must be the defaults.
@@ -33,15 +34,16 @@ _KERNELS: dict[str, tuple[str, tuple[str, ...]]] = {
 }
 
 
-def choose(learner: Estimator) -> FastPath | None:
-    model, expand = learner.fresh(sys.maxsize), None
+def choose(model: Any, neighbours: Callable[[int, int], int]) -> FastPath | None:
+    """The path for an unfitted estimator. `neighbours` gives a KNN's k for a history's length."""
+    expand = None
     if _type(model) == "pipeline.Pipeline":
         steps = [step for _, step in model.steps]
         if [*map(_type, steps[:-1])] != ["preprocessing.PolynomialFeatures"]:
             return None
         expand, model = steps
     kernel, followed = _KERNELS.get(_type(model), ("", ()))
-    if not kernel or learner.min_examples > 1:
+    if not kernel:
         return None
     params, defaults = model.get_params(deep=False), type(model)().get_params(deep=False)
     for key, value in params.items():
@@ -53,7 +55,7 @@ def choose(learner: Estimator) -> FastPath | None:
         return None
     options = {key: params[key] for key in followed}
     if "n_neighbors" in options:
-        options["n_neighbors"] = partial(learner.neighbours, params["n_neighbors"])
+        options["n_neighbors"] = partial(neighbours, params["n_neighbors"])
 
     def path(X: Floats, y: Floats, questions: Questions, seed: int) -> Floats:
         module, function = kernel.split(".")
