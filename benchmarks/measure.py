@@ -14,7 +14,7 @@ import polars as pl
 import psutil
 from threadpoolctl import threadpool_limits
 
-from regret.engine.tasks import disagreement
+from regret.jobs.refits.tasks import disagreement
 from regret.learners.base import reveal
 from regret.learners.estimator import Estimator
 

@@ -18,13 +18,14 @@ import polars as pl
 import regret
 from analysis.tables import Table
 from benchmarks.measure import api, command, serial, timed
-from regret.engine.refits import refit_all
-from regret.engine.work import Work
+from regret.jobs.cases import Cases
+from regret.jobs.options import WorkerOptions
+from regret.jobs.refits.backlog import Refits
+from regret.jobs.refits.scheduler import refit_all
 from regret.learners import catalog
 from regret.progress import Progress
 from regret.questions import Case, Questions
-from regret.store import Store
-from regret.studies.plan import make_plan
+from regret.store import open_store
 from streams import files, table
 from tests.fake_server import FakeServer, PromptCache
 
@@ -45,7 +46,7 @@ def loop(cases, steps, sample=150):
 def studies():
     rows = []
     for steps in (500, 100):
-        cases = make_plan(regret.Simulate(steps=steps)).cases
+        cases = regret.Simulate(steps=steps).plan().cases
         run = command(f"simulate --steps {steps}")
         seconds, gap = loop(cases, run.steps)
         whole = [Case(case.stream, Questions.prefixes([steps + 1], 0, steps + 1)) for case in cases]
@@ -56,7 +57,7 @@ def studies():
         )
     for kind in (regret.Compare, regret.Plateau):
         run = api(kind)
-        seconds, gap = loop(make_plan(kind()).cases, run.steps)
+        seconds, gap = loop(kind().plan().cases, run.steps)
         rows.append([f"{kind.command}, no report", seconds, run.seconds, gap, "–"])
     show(
         "Whole studies",
@@ -69,7 +70,7 @@ def studies():
 
 
 def learners():
-    cases, rows = make_plan(regret.Simulate(steps=500, seeds=1)).cases, []
+    cases, rows = regret.Simulate(steps=500, seeds=1).plan().cases, []
     count = sum(len(case.questions) for case in cases)
     for name in catalog.PAPER:
         learner = catalog.build(name)
@@ -90,7 +91,7 @@ def learners():
 def river():
     from river import evaluate, linear_model, metrics, neighbors
 
-    streams = [case.stream for case in make_plan(regret.Simulate(steps=500)).cases]
+    streams = [case.stream for case in regret.Simulate(steps=500).plan().cases]
     data = [
         [(dict(enumerate(x)), y) for x, y in zip(s.X.tolist(), s.y.tolist(), strict=True)]
         for s in streams
@@ -106,11 +107,11 @@ def river():
                 evaluate.progressive_val_score(stream, model(), metrics.MAE())
 
         def engine(name=name):
-            cases = [Case(stream, Questions.online(500)) for stream in streams]
-            with tempfile.TemporaryDirectory() as out, Store(Path(out)) as store:
-                work = Work(catalog.build(name), cases, store, fast=True, milliseconds=1)
-                asyncio.run(refit_all([work], None, None, Progress(quiet=True)))
-                assert not work.missing
+            cases = Cases(Case(stream, Questions.online(500)) for stream in streams)
+            with tempfile.TemporaryDirectory() as out, open_store(Path(out)) as store:
+                refits = Refits(catalog.build(name), cases, store, fast=True, milliseconds=1)
+                asyncio.run(refit_all([refits], WorkerOptions(), Progress(quiet=True)))
+                assert not refits.answers.missing
 
         study = partial(api, regret.Simulate, steps=500, learners=name, comparator="none")
         theirs, *ours = (min(timed(job)[0] for _ in range(5)) for job in (score, engine, study))

@@ -16,28 +16,32 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from analysis.results import Results as Results
+    from regret.checks import check_learner as check_learner
     from regret.learners.base import History as History
-    from regret.learners.checks import check_learner as check_learner
     from regret.learners.estimator import Estimator as Estimator
     from regret.llm.spec import LLM as LLM
-    from regret.studies.settings import Compare as Compare
-    from regret.studies.settings import Import as Import
-    from regret.studies.settings import Plateau as Plateau
-    from regret.studies.settings import Report as Report
-    from regret.studies.settings import Simulate as Simulate
-    from regret.studies.toml import load_study as load_study
+    from regret.store.status import load_status as load_status
+    from regret.studies.compare import Compare as Compare
+    from regret.studies.importing import Import as Import
+    from regret.studies.loading import load_study as load_study
+    from regret.studies.plateau import Plateau as Plateau
+    from regret.studies.report import Report as Report
+    from regret.studies.simulate import Simulate as Simulate
     from streams.errors import InputError as InputError
 
 # Imported on first use, so that `--help` and each worker load only what they need.
 _HOMES = {
-    **dict.fromkeys(
-        ["Simulate", "Plateau", "Compare", "Report", "Import"], "regret.studies.settings"
-    ),
-    "load_study": "regret.studies.toml",
+    "Simulate": "regret.studies.simulate",
+    "Plateau": "regret.studies.plateau",
+    "Compare": "regret.studies.compare",
+    "Report": "regret.studies.report",
+    "Import": "regret.studies.importing",
+    "load_study": "regret.studies.loading",
+    "load_status": "regret.store.status",
     "LLM": "regret.llm.spec",
     "Estimator": "regret.learners.estimator",
     "History": "regret.learners.base",
-    "check_learner": "regret.learners.checks",
+    "check_learner": "regret.checks",
     "Results": "analysis.results",
     "InputError": "streams.errors",
 }
@@ -49,6 +53,10 @@ def __getattr__(name: str) -> Any:
         raise AttributeError(f"module 'regret' has no attribute {name!r}")
     require_own_packages()
     return getattr(importlib.import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*globals(), *__all__]
 
 
 def require_own_packages() -> None:

@@ -1,20 +1,47 @@
 """The base of all settings. Each field is a Python argument, a study-file key and an option."""
 
-from typing import Any
+import inspect
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    ValidationError,
+    model_validator,
+)
 
-from streams.errors import InputError, unknown
+from streams.errors import InputError, setting, unknown
+
+PARAMETERS = "Parameters\n----------"
+"""The heading under which a class's docstring lists its fields."""
 
 
-def _split(value: Any) -> Any:
-    if not isinstance(value, str):
-        return value
-    return [part.strip() for part in value.split(",") if part.strip()]
+def split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return list(value) if isinstance(value, Iterable) and not isinstance(value, Mapping) else value
 
 
-CommaSeparated = BeforeValidator(_split)
+def as_list(value: Any) -> list[Any]:
+    return list(value) if isinstance(value, list | tuple) else [value]
+
+
+CommaSeparated = BeforeValidator(split_commas)
 """Lets a list be written as `a,b`."""
+
+# A field's type is what an editor lets a caller pass, so these are as wide as what is accepted.
+Names = Annotated[Sequence[str], CommaSeparated]
+Location = Annotated[str | Path, AfterValidator(lambda location: Path(location))]
+Locations = Annotated[Sequence[Location] | Path, BeforeValidator(as_list)]
+
+
+def folders(locations: Sequence[str | Path] | Path) -> list[Path]:
+    return [Path(location).expanduser() for location in as_list(locations)]
 
 
 class Options(BaseModel):
@@ -35,14 +62,36 @@ class Options(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _known_keys(cls, settings: Any) -> Any:
-        for key in settings if isinstance(settings, dict) else ():
-            if key not in cls.model_fields:
-                raise unknown("setting", key, cls.model_fields)
+        if isinstance(settings, dict):
+            for key in settings:
+                if key not in cls.model_fields:
+                    raise unknown("setting", key, cls.model_fields)
         return settings
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: Any) -> None:
+        """Show the fields to `help()`, to which `__init__` would only say `**settings`."""
+        lines = [
+            f"{name}\n{textwrap.indent(textwrap.fill(field.description or '', 88), '    ')}"
+            for name, field in cls.model_fields.items()
+        ]
+        summary = inspect.cleandoc(cls.__doc__ or "")
+        cls.__doc__ = "\n".join([summary, "", PARAMETERS, *lines])
+        cls.__pydantic_on_complete__()
 
-def flag(setting: str) -> str:
-    return "--param" if setting == "params" else "--" + setting.replace("_", "-")
+    @classmethod
+    def __pydantic_on_complete__(cls) -> None:
+        """Pydantic makes its own signature at first use, which is cluttered with validators."""
+        cls.__signature__ = inspect.Signature(
+            [
+                inspect.Parameter(
+                    name,
+                    inspect.Parameter.KEYWORD_ONLY,
+                    default=inspect.Parameter.empty if field.is_required() else field.default,
+                )
+                for name, field in cls.model_fields.items()
+            ]
+        )
 
 
 def _explain(error: ValidationError) -> str:
@@ -51,4 +100,4 @@ def _explain(error: ValidationError) -> str:
         return str(cause)
     message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
     names = [part for part in first["loc"] if isinstance(part, str)]
-    return f"{flag(names[0])}: {message}." if names else f"{message}."
+    return f"{setting(names[0])}: {message}." if names else f"{message}."

@@ -1,6 +1,7 @@
 """Notes and progress on standard error: bars on a terminal, and otherwise plain lines."""
 
 import time
+from contextlib import suppress
 from datetime import timedelta
 from typing import Self
 
@@ -12,9 +13,16 @@ from analysis.text import printable
 _SECONDS_BETWEEN_LINES = 10
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        self.quiet = True  # Rich would end the process.
+
+
 class Progress:
+    """A terminal that has been closed cannot be written to, and the run must still wind up."""
+
     def __init__(self, quiet: bool = False) -> None:
-        self._console = Console(
+        self._console = _Console(
             stderr=True,
             quiet=quiet,
             markup=False,
@@ -42,19 +50,22 @@ class Progress:
 
     def clear(self) -> None:
         if self._ids:
-            self._bars.stop()
+            with suppress(OSError):
+                self._bars.stop()
 
     def note(self, text: str) -> None:
-        self._console.print(printable(text), soft_wrap=True)
+        with suppress(OSError):
+            self._console.print(printable(text), soft_wrap=True)
 
     def update(self, name: str, done: int, total: int, seconds_left: float) -> None:
         status = f"{done:,} of {total:,}, {timedelta(seconds=round(seconds_left))} left"
         now = time.monotonic()
         if self._live:
-            if name not in self._ids:
-                self._bars.start()
-                self._ids[name] = self._bars.add_task(printable(name)[-30:], status=status)
-            self._bars.update(self._ids[name], completed=done, total=total, status=status)
+            with suppress(OSError):
+                if name not in self._ids:
+                    self._bars.start()
+                    self._ids[name] = self._bars.add_task(printable(name)[-30:], status=status)
+                self._bars.update(self._ids[name], completed=done, total=total, status=status)
         elif done == total or now - self._last_line.get(name, -1e9) >= _SECONDS_BETWEEN_LINES:
             self._last_line[name] = now
             self.note(f"{name}: {status}")

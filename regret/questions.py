@@ -83,7 +83,7 @@ class Case:
         return Case(bare, questions)
 
     @cached_property
-    def shelf(self) -> bytes:
+    def stream_key(self) -> bytes:
         """Where the store files these answers: equal for a stream and all its extensions."""
         stream = self.stream
         first = (stream.seed, self.questions.count, stream.X[0, : stream.known[0]].tolist())

@@ -6,7 +6,7 @@ from typing import Literal, get_args
 
 import polars as pl
 
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.files import Sheet
 
 DecimalMark = Literal[".", ","]
@@ -70,7 +70,9 @@ def interpret(
     for cells in sheet.frame:
         name = cells.name
         if cells.dtype.is_nested() or cells.dtype in (pl.Binary, pl.Object):
-            raise InputError(f"Column {name!r} holds {cells.dtype}: leave it out of --features.")
+            raise InputError(
+                f"Column {name!r} holds {cells.dtype}: leave it out of {setting('features')}."
+            )
         if name in conventions.categorical and cells.dtype != pl.Duration:
             columns[name] = cells.cast(pl.String)
         elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name in numeric):
@@ -129,10 +131,10 @@ def _numbers(sheet: Sheet, cells: pl.Series, required: bool) -> dict[DecimalMark
         problem = "has another decimal mark than other rows" if mixed else "is not a number"
         if (misfits := (~best).sum()) > 1:
             problem += f" (the first of {misfits:,})"
-        remedy = "" if required else "; if the column is text, name it in --categorical"
-        raise _at(
-            sheet, cells.name, ~best, f"{problem}. Correct it, or name it in --missing{remedy}"
-        )
+        problem += f". Correct it, or name it in {setting('missing')}"
+        if not required:
+            problem += f"; if the column is text, name it in {setting('categorical')}"
+        raise _at(sheet, cells.name, ~best, problem)
     return readings
 
 
@@ -148,7 +150,10 @@ def _settle_marks(
         if mark is None and len(readings) == 2 and (differ := values != readings[","]).any():
             commas = sheet.frame[name].cast(pl.String).str.contains(",").any()
             if commas or sheet.separator == ";":
-                problem = "may have a decimal mark or a thousands mark. Give --decimal-mark . or ,"
+                problem = (
+                    "may have a decimal mark or a thousands mark. "
+                    f"Give {setting('decimal_mark')} . or ,"
+                )
                 raise _at(sheet, name, differ, problem + " to say which marks decimals")
     return settled
 
@@ -177,7 +182,10 @@ def _dates(sheet: Sheet, cells: pl.Series, given: str | None) -> pl.Series | Non
         raise _at(sheet, cells.name, stray, "is not a date like the others. Correct or empty it")
     for other in others:
         if (differ := dates != other).any():
-            problem = "may have the day or the month first. Give --date-format, such as %d/%m/%Y"
+            problem = (
+                "may have the day or the month first. "
+                f"Give {setting('date_format')}, such as %d/%m/%Y"
+            )
             raise _at(sheet, cells.name, differ, problem)
     return dates
 
@@ -186,6 +194,8 @@ def _parse_dates(cells: pl.Series, form: str) -> pl.Series:
     try:
         dates = cells.str.to_datetime(form, time_unit="us", strict=False).dt.replace_time_zone(None)
     except pl.exceptions.PolarsError as error:
-        raise InputError(f"--date-format {form!r}: {str(error).splitlines()[0]}") from None
+        raise InputError(
+            f"{setting('date_format')} {form!r}: {str(error).splitlines()[0]}"
+        ) from None
     # %Y would take the 24 of 01/02/24 for a year of antiquity.
     return dates.set(dates.dt.year() < 1000, None) if "%Y" in form else dates

@@ -13,7 +13,7 @@ import chardet
 import fastexcel
 import polars as pl
 
-from streams.errors import InputError, unknown
+from streams.errors import InputError, setting, unknown
 
 MAX_BYTES = 2 * 1024**3
 MAX_ROWS = 5_000_000
@@ -92,7 +92,7 @@ def read_text(path: Path, encoding: str | None = None) -> str:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         raise InputError(
-            f"Cannot read {path} as {encoding} ({error}): give its --encoding."
+            f"Cannot read {path} as {encoding} ({error}): give its {setting('encoding')}."
         ) from None
 
 

@@ -11,7 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streams.columns import Conventions, blank_to_null, interpret
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.files import UNNAMED, Sheet
 from streams.stream import Floats, Ints, Stream, numbered
 
@@ -118,7 +118,7 @@ def prepare(
     target = sheet.find(target)
     chosen = list(dict.fromkeys(map(sheet.find, features)))
     if target in chosen:
-        raise InputError(f"{target!r} is the target, so it cannot be one of --features.")
+        raise InputError(f"{target!r} is the target, so it cannot be one of {setting('features')}.")
     categorical = [sheet.find(column) for column in conventions.categorical]
     # A column with no name is most often a saved row index, which would leak a sorted target.
     unnamed = [c for c in sheet.frame.columns if c.startswith(UNNAMED) and not chosen]
@@ -177,7 +177,7 @@ def _describe(values: pl.Series) -> str:
         if categories > MAX_CATEGORIES:
             kind += f" for the first {MAX_CATEGORIES}"
         if categories > max(values.len() / 2, 20):
-            kind += " (few repeat: if it is an identifier, --exclude it)"
+            kind += f" (few repeat: if it is an identifier, {setting('exclude')} it)"
     else:
         kind = "date, as days since 1970"
     if values.has_nulls():

@@ -17,9 +17,10 @@ import pytest
 from sklearn.linear_model import Lasso
 
 import regret
-from regret.engine import refits
+from regret.jobs.refits import scheduler
 from regret.learners import catalog
-from regret.store import FILE, FORMAT, Store
+from regret.store import FILE
+from regret.store.formats import FORMAT
 from tests.conftest import ROOT, command, predictions, shell, study
 
 
@@ -33,9 +34,9 @@ def fits(monkeypatch):
 
 def test_any_number_of_workers_gives_the_same_bits(monkeypatch):
     settings = {"learners": "all", "datasets": "friedman1", "steps": 4}
-    monkeypatch.setattr(refits, "_WORKER_START_SECONDS", 1e9)
+    monkeypatch.setattr(scheduler, "_WORKER_START_SECONDS", 1e9)
     here = study(out="here", **settings)
-    monkeypatch.setattr(refits, "_WORKER_START_SECONDS", 0)
+    monkeypatch.setattr(scheduler, "_WORKER_START_SECONDS", 0)
     assert here.steps["learner"].n_unique() == len(catalog.PAPER)
     for workers in (1, 3):
         assert study(out=f"{workers}", workers=workers, **settings).steps.equals(here.steps)
@@ -91,8 +92,8 @@ def test_work_that_was_underestimated_is_cut_up_and_moved_to_workers(monkeypatch
     monkeypatch.setitem(
         catalog.CATALOG, "lasso", replace(catalog.CATALOG["lasso"], milliseconds=1e-6)
     )
-    monkeypatch.setattr(refits, "_LONGEST_TASK", 1e-6)
-    monkeypatch.setattr(refits, "_WORKER_START_SECONDS", 1e-4)
+    monkeypatch.setattr(scheduler, "_LONGEST_TASK", 1e-6)
+    monkeypatch.setattr(scheduler, "_WORKER_START_SECONDS", 1e-4)
     assert study(learners="lasso", steps=40).steps.equals(expected) and len(fits) == 40 + 1
 
 
@@ -215,8 +216,7 @@ def test_a_format_1_store_opens_whole():
     # Nothing listens at this address, and there is no budget: every reply must come from the store.
     again = regret.load_study(fixture / "study.toml", out="run", budget=None)
     assert again.run(quiet=True, report=False).steps.equals(expected)
-    with Store(Path("run")) as store:
-        assert store.dollars_spent() == pytest.approx(expected["cost"].sum())
+    assert regret.load_status("run").spent == pytest.approx(expected["cost"].sum())
 
 
 async def test_a_cluster_survives_a_killed_worker():

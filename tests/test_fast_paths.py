@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from sklearn.ensemble import AdaBoostRegressor, GradientBoostingRegressor, RandomForestRegressor
 from sklearn.linear_model import LinearRegression, Ridge
 
-from regret.engine.tasks import TOLERANCE, disagreement
+from regret.jobs.refits.tasks import TOLERANCE, disagreement
 from regret.learners import catalog
 from regret.learners.base import fast_answers
 from regret.learners.estimator import Estimator

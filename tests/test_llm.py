@@ -80,14 +80,13 @@ def test_models_run_side_by_side_each_with_its_own_settings(ask, server):
 
 
 def test_an_address_or_key_for_one_server_reaches_no_other_provider(server):
-    from regret.studies.plan import make_plan
-
     shared = {"base_url": server.url, "api_key_env": "MINE", "seeds": 1}
-    own, hosted = make_plan(regret.Simulate(llm=["compatible:m", "openai:m"], **shared)).models
+    plan = regret.Simulate(llm=["compatible:m", "openai:m"], **shared).plan()
+    own, hosted = (entrant.learner.llm for entrant in plan.entrants[:2])
     assert (own.base_url, own.api_key_env) == (server.url, "MINE")
     assert (hosted.base_url, hosted.api_key_env) == (None, None)
     with pytest.raises(regret.InputError, match="several providers"):
-        make_plan(regret.Simulate(llm=["mistral:m", "openai:m"], **shared))
+        regret.Simulate(llm=["mistral:m", "openai:m"], **shared).plan()
 
 
 @pytest.mark.parametrize("model", ["openai:gpt-6-luna", "anthropic:claude-opus-5-6"])
@@ -158,7 +157,7 @@ def test_a_model_that_never_gives_a_number_is_stopped(ask, server):
     for _ in range(2):
         (problem,) = ask(steps=100, concurrency=1).problems
         assert (
-            "'Sure! Here is'" in problem and "--completions" in problem and len(server.seen) == 20
+            "'Sure! Here is'" in problem and "`completions`" in problem and len(server.seen) == 20
         )
 
 
@@ -254,7 +253,7 @@ def test_keys_appear_in_no_file_or_message(ask, server, monkeypatch):
     assert server.seen[0].headers["Authorization"] == f"Bearer {KEY}"
     assert "[key]" in results.problems[0] and not results.replies["reply"].str.contains(KEY).any()
     assert not any(KEY.encode() in file.read_bytes() for file in Path("run").rglob("*.*"))
-    with pytest.raises(regret.InputError, match="api-key-env") as caught:
+    with pytest.raises(regret.InputError, match="`api_key_env`") as caught:
         ask(base_url=f"http://me:{KEY}@127.0.0.1:1/v1")
     assert KEY not in str(caught.value)
 

@@ -128,7 +128,7 @@ def test_a_run_stops_short_of_its_budget_and_resumes_under_a_larger(ask, server,
     for _ in range(2):
         results = ask("mistral:m", budget=0.8, **settings)
         spent = sum(seen.tokens * 100 + 3 for seen in server.seen) / 1e6
-        assert 0.55 < spent <= 0.8 and "larger --budget" in results.problems[0]
+        assert 0.55 < spent <= 0.8 and "larger `budget`" in results.problems[0]
     assert results.summary["cost"].sum() == pytest.approx(spent)
     assert ask("mistral:m", budget=10, **settings).complete and len(server.seen) == 40
 
@@ -151,7 +151,7 @@ def test_a_hosted_model_needs_a_budget_or_a_yes(server):
         llm="openai:gpt-6-luna", base_url=server.url, learners="none", comparator="none", steps=2
     )
     for confirm in (None, lambda question: False):
-        with pytest.raises(regret.InputError, match="--budget"):
+        with pytest.raises(regret.InputError, match="`budget`"):
             study.run(quiet=True, confirm=confirm)
     assert not server.seen
     assert study.run(quiet=True, report=False, confirm=lambda q: "Spend up to $" in q).complete
@@ -161,7 +161,7 @@ def test_a_hosted_model_needs_a_budget_or_a_yes(server):
 def test_an_unknown_price_is_never_zero(ask, server):
     (forecast,) = regret.Simulate(llm="deepinfra:m", base_url=server.url, steps=2).dry_run()
     assert forecast.cost is None and "unknown" in str(forecast)
-    with pytest.raises(regret.InputError, match="--price"):
+    with pytest.raises(regret.InputError, match="`price`"):
         ask("deepinfra:m", budget=5)
     assert row(ask(), "compatible:m")["cost"] is None
 

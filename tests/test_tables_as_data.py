@@ -109,10 +109,10 @@ def test_dates_as_people_write_them(cells):
     [
         ("Title\n\nx,y\n1,1\n\n2,2\nten,3\n", r"Row 7, column 'x': 'ten' is not a number"),
         ("x,y\n1,1\n2,high\n", "Row 3, column 'y'"),
-        ("x;y\n1,234;1\n2,500;2\n", "Row 2.*--decimal-mark"),
-        ("x;y\n1.234;1\n2.500;2\n", "Row 2.*--decimal-mark"),
+        ("x;y\n1,234;1\n2,500;2\n", "Row 2.*`decimal_mark`"),
+        ("x;y\n1.234;1\n2.500;2\n", "Row 2.*`decimal_mark`"),
         ("x;y\n1,5;1\n2.5;2\n3.5;3\n", "Row 2.*another decimal mark"),
-        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "Row 2.*--date-format"),
+        ("x,y\n01/02/2024,1\n03/04/2024,2\n", "Row 2.*`date_format`"),
         ("x,y\n2024-01-02,1\n2024-01-03,1\nsoon,2\n", "Row 4.*not a date"),
         ("x,y\n1,1\n2,5,2\n", "Row 3 has 3 values"),
         ('x,y\n"a,1\nb,2\n', "quotes"),
@@ -183,7 +183,7 @@ def test_columns_can_be_excluded_and_words_declared_missing():
 
 @pytest.mark.parametrize("form", ["dd/mm/yyyy", "%d/%m/%Y %H", "%Q"])
 def test_a_date_format_that_does_not_work_is_named(form):
-    with pytest.raises(regret.InputError, match="--date-format"):
+    with pytest.raises(regret.InputError, match="`date_format`"):
         read("x,y\n01/02/2024,1\n03/04/2024,2\n", date_format=form)
 
 

@@ -1,21 +1,34 @@
 """The commands: thin callers of the Python API."""
 
+import os
+import signal
 import sys
 from typing import NoReturn
 
 from regret import require_own_packages
+from regret.interrupts import on_interrupt
 
 
 def main(command: str | None = None) -> NoReturn:
-    """Exit with 0 when complete, 1 when steps remain, 2 for bad input and 130 on Ctrl-C."""
+    """Exit with 0 when complete, 1 when steps remain, 2 for bad input and 130 if interrupted."""
     try:
-        try:
-            require_own_packages()
-        except ImportError as error:
-            print(error, file=sys.stderr)
-            sys.exit(2)
-        from regret.cli.commands import regret
+        require_own_packages()
+    except ImportError as error:
+        print(error, file=sys.stderr)
+        sys.exit(2)
+    try:
+        with on_interrupt(stop_at_once=_exit_at_once):
+            from regret.cli.commands import regret
 
-        (regret.commands[command] if command else regret).main()
+            (regret.commands[command] if command else regret).main()
     except KeyboardInterrupt:
         sys.exit(130)
+    finally:
+        # Python may yet wait for a thread, and a Ctrl-C there would print a traceback.
+        if signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+            signal.signal(signal.SIGINT, _exit_at_once)
+
+
+def _exit_at_once(*_: object) -> NoReturn:
+    """The store loses nothing by this, and the workers end when they find their parent gone."""
+    os._exit(130)

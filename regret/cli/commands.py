@@ -1,15 +1,22 @@
-"""`regret simulate`, `plateau`, `compare`, `report`, `import` and `list`."""
+"""A command for each study, and `report`, `import`, `status` and `list`."""
 
 import shutil
-import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import click
 
-from regret.cli.options import Command, given, parameters
-from regret.studies import settings
-from streams.errors import InputError
+from regret.cli.options import SectionedCommand, given, parameters, summary
+from regret.interrupts import on_interrupt
+from regret.studies.catalog import STUDIES
+from regret.studies.command import Command
+from regret.studies.importing import Import
+from regret.studies.report import Report
+from regret.studies.settings import Scoring
+from regret.studies.study import Study
+from streams.errors import ON_COMMAND_LINE, InputError
 
 _SETTINGS = {"help_option_names": ["-h", "--help"], "max_content_width": 100}
 
@@ -31,28 +38,41 @@ def _say(text: str) -> None:
 
 
 def _confirm(question: str) -> bool:
-    # asyncio's handler only asks the task to stop, which it cannot do while it waits here.
-    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
     try:
-        return click.confirm(question, err=True)
+        # The run's own handler only asks it to stop, which it cannot do while it waits here.
+        with on_interrupt():
+            return click.confirm(question, err=True)
     except click.Abort:
         return False
+
+
+@contextmanager
+def _exit_codes() -> Iterator[None]:
+    """Within this, errors name flags, and end the process with a message."""
+    before = ON_COMMAND_LINE.set(True)
+    try:
+        yield
+    except InputError as error:
+        _say(f"Error: {error}")
+        sys.exit(2)
+    except KeyboardInterrupt:
+        sys.exit(130)
     finally:
-        signal.signal(signal.SIGINT, handler)
+        ON_COMMAND_LINE.reset(before)
 
 
-def _execute(kind: type[settings.Command], values: dict[str, Any]) -> int:
+def _execute(kind: type[Command], values: dict[str, Any]) -> int:
     path, dry_run = values.pop("study", None), values.pop("dry_run", False)
-    command: settings.Command
+    command: Command
     if path:
-        from regret.studies.toml import load_study
+        from regret.studies.loading import load_study
 
         command = load_study(path, command=kind.command, **values)
-    elif kind is settings.Report and "runs" not in values:
+    elif kind is Report and "runs" not in values:
         raise InputError("Name the folder of at least one run, such as results/simulate.")
     else:
         command = kind(**values)
-    if dry_run and isinstance(command, settings.Study):
+    if dry_run and isinstance(command, Study):
         from regret.llm.forecast import as_table
 
         forecasts = command.dry_run()
@@ -60,7 +80,7 @@ def _execute(kind: type[settings.Command], values: dict[str, Any]) -> int:
         return 0
     results = command.run(confirm=_confirm if sys.stdin and sys.stdin.isatty() else None)
     click.echo(results.text(_width()))
-    if command.out or not isinstance(command, settings.Import):
+    if command.out or not isinstance(command, Import):
         _say(f"\nReport: {command.folder / 'report.html'}")
     for problem in results.problems:
         _say(problem)
@@ -71,34 +91,35 @@ def _execute(kind: type[settings.Command], values: dict[str, Any]) -> int:
     return 1 if results.problems else 0
 
 
-def _add(kind: type[settings.Command]) -> None:
+def _add(kind: type[Command]) -> None:
     def callback(**values: Any) -> None:
-        try:
+        with _exit_codes():
             sys.exit(_execute(kind, given(values)))
-        except InputError as error:
-            _say(f"Error: {error}")
-            sys.exit(2)
-        except KeyboardInterrupt:
-            sys.exit(130)
 
     params = list(parameters(kind))
-    if issubclass(kind, settings.Scoring):
+    if issubclass(kind, Scoring):
         text = "Settings from a TOML file, which options override."
         params.append(click.Option(["--study"], metavar="FILE", help=text))
-    if issubclass(kind, settings.Study):
+    if issubclass(kind, Study):
         text = "Show the requests, tokens and cost still to come; send nothing."
         params.append(click.Option(["--dry-run"], is_flag=True, help=text))
-    regret.add_command(Command(kind.command, _SETTINGS, callback, params, kind.__doc__))
+    regret.add_command(SectionedCommand(kind.command, _SETTINGS, callback, params, summary(kind)))
 
 
-for _kind in (
-    settings.Simulate,
-    settings.Plateau,
-    settings.Compare,
-    settings.Report,
-    settings.Import,
-):
-    _add(_kind)
+for _study in STUDIES.values():
+    _add(_study)
+_add(Report)
+_add(Import)
+
+
+@regret.command(context_settings=_SETTINGS)
+@click.argument("folder", metavar="DIR")
+def status(folder: str) -> None:
+    """Show what a run has done, has left and has spent, even while it runs."""
+    from regret.store.status import load_status
+
+    with _exit_codes():
+        click.echo(load_status(folder).text(_width()))
 
 
 @regret.command("list")

@@ -8,10 +8,10 @@ from typing import Any
 import click
 
 from regret.llm.spec import LLMOptions
-from regret.options import Options, flag
-from streams.errors import InputError
+from regret.options import PARAMETERS, Options
+from streams.errors import InputError, flag
 
-_REPEATED = ("llm", "contrast", "params")
+_REPEATED = ("llm", "contrast", "params", "reuse")
 _POSITIONAL = {"runs": ("DIR...", -1), "file": ("FILE", 1)}
 _VALUES = {
     **dict.fromkeys(
@@ -28,6 +28,7 @@ _VALUES = {
         "A,B",
     ),
     "out": "DIR",
+    "reuse": "DIR",
     "data": "FILE",
     "target": "COLUMN",
     "llm": "PROVIDER:MODEL",
@@ -40,7 +41,17 @@ _VALUES = {
     "params": "NAME=JSON",
     "date_format": "FORMAT",
 }
-_FIRST = ("steps", "sizes", "examples", "datasets", "learners", "seeds", "first_seed", "out")
+_FIRST = (
+    "steps",
+    "sizes",
+    "examples",
+    "datasets",
+    "learners",
+    "seeds",
+    "first_seed",
+    "out",
+    "reuse",
+)
 _DATA = (
     *(
         "data",
@@ -58,7 +69,7 @@ _DATA = (
 _LLM = ("llm", "budget", "dry_run", "llm_queries", *LLMOptions.model_fields, "retry_invalid")
 
 
-class Command(click.Command):
+class SectionedCommand(click.Command):
     """Lists its many options under headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
@@ -71,6 +82,11 @@ class Command(click.Command):
             if rows := [records[name] for name in names if name in records]:
                 with formatter.section(heading):
                     formatter.write_dl(rows, col_max=24)
+
+
+def summary(kind: type[Options]) -> str:
+    """The docstring, without the example and the parameters, which are for Python."""
+    return (kind.__doc__ or "").partition(PARAMETERS)[0].partition(">>>")[0]
 
 
 def parameters(kind: type[Options]) -> Iterator[click.Parameter]:

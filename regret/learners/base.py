@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike
 
 from regret.learners.fast import FastPath
 from regret.questions import Case, Questions
+from streams.errors import describe
 from streams.stream import Floats, Stream
 
 
@@ -63,6 +64,11 @@ def as_numbers(answer: ArrayLike, count: int) -> Floats:
     if len(numbers) != count:
         raise ValueError(f"expected {count} prediction(s), but got {len(numbers)}")
     return numbers
+
+
+def describe_failure(error: BaseException, case: Case, question: int) -> str:
+    stream, step = case.stream, case.questions.step[question]
+    return f"{describe(error)} ({stream.dataset}, seed {stream.seed}, step {step})"
 
 
 def fast_answers(path: FastPath, case: Case) -> Floats:

@@ -10,6 +10,7 @@ import dis
 import functools
 import hashlib
 import importlib
+import importlib.metadata
 import logging
 import sys
 import sysconfig
@@ -29,6 +30,14 @@ _BOOKKEEPING = {
     *("__loader__", "__path__", "__spec__", "__weakref__", "__slotnames__", "_abc_impl"),
     *("__annotations__", "__dataclass_fields__", "__dataclass_params__", "__warningregistry__"),
 }
+
+
+@functools.cache
+def numeric_versions() -> tuple[str, ...]:
+    """The libraries on whose versions any prediction may depend."""
+    return tuple(
+        f"{name} {importlib.metadata.version(name)}" for name in ("numpy", "scipy", "scikit-learn")
+    )
 
 
 def fingerprint(thing: object) -> str:

@@ -6,10 +6,23 @@ sqrt(sum(s_t²) ln K) + S (4/3 ln K + 2).
 """
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 
+from analysis.steps import Loss
+from regret.learners.catalog import HEDGE
 from streams.stream import Floats
+
+
+@dataclass(frozen=True)
+class Hedge:
+    """The learner that mixes the others, weighing them by `loss` as its labels arrive."""
+
+    loss: Loss
+    delay: int
+    name = HEDGE
+    kind = "supervised"
 
 
 def hedge(predictions: Floats, losses: Floats, delay: int = 0) -> Floats:
@@ -37,6 +50,6 @@ def hedge(predictions: Floats, losses: Floats, delay: int = 0) -> Floats:
 
 def _weigh(behind: Floats, temperature: float) -> tuple[Floats, float]:
     """The weights, and the soft minimum of the totals. At zero temperature, follow the leader."""
-    raw = np.exp(-behind / temperature) if temperature > 1e-200 else (behind == 0) * 1.0
+    raw = np.exp(-behind / temperature) if temperature > 1e-200 else np.where(behind == 0, 1.0, 0.0)
     total = raw.sum()
     return raw / total, -temperature * math.log(total / len(raw))

@@ -13,9 +13,8 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from regret.learners import catalog
-from regret.learners.base import History, Learner
+from regret.learners.base import History, Learner, as_numbers, reveal
 from regret.learners.estimator import Estimator
-from regret.llm.providers import PROVIDERS
 from regret.questions import Case
 from streams.errors import InputError, unknown
 from streams.stream import Floats
@@ -39,8 +38,10 @@ class AsyncFunction:
     kind = "supervised"
     in_order = False
 
-    async def predict(self, history: History, queries: Floats) -> ArrayLike:
-        return [await self.function(copy.deepcopy(history), query.copy()) for query in queries]
+    async def answer_one(self, case: Case, question: int) -> Floats:
+        history, queries = next(reveal(case.stream, case.questions[question : question + 1]))
+        answer = [await self.function(copy.deepcopy(history), query.copy()) for query in queries]
+        return as_numbers(answer, len(queries))
 
 
 @dataclass(frozen=True)
@@ -112,8 +113,7 @@ def _find(text: str) -> Any:
     try:
         return pkgutil.resolve_name(text.replace(".py:", ":"))
     except (Exception, SystemExit) as error:
-        hint = ". A language model goes after --llm" * (text.partition(":")[0] in PROVIDERS)
-        raise InputError(f"Cannot load {text}: {type(error).__name__}: {error}{hint}") from None
+        raise InputError(f"Cannot load {text}: {type(error).__name__}: {error}") from None
 
 
 def _adapt(thing: Any, params: dict[str, Any]) -> AnyLearner:

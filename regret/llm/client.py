@@ -1,20 +1,19 @@
-"""Gets one reply from one model: within its limits and the budget, through passing faults."""
+"""Gets one reply from one model: within its limits and the budget, through transient faults."""
 
-import asyncio
 import math
 import re
-from dataclasses import asdict, dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Protocol
 
 import tenacity
 
 from regret.llm.dialect import Dialect
-from regret.llm.faults import Fatal, Overflow, Rejected, Transient, Unreachable
+from regret.llm.faults import Fatal, Fault, Overflow, Rejected, Transient, Unreachable
+from regret.llm.learner import LLMLearner
 from regret.llm.limits import Gate, Pace
-from regret.llm.money import Budget, Price
+from regret.llm.money import Budget, Charge, Price
 from regret.llm.reply import Reply
-from regret.llm.spec import LLM
-from regret.store import Store
 
 BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
 _TRIES_AT_A_SILENT_ADDRESS = 3
@@ -29,10 +28,9 @@ class Backend(Protocol):
 
 
 @dataclass
-class Shared:
-    """What a run's models have in common."""
+class Endpoints:
+    """The limits that a run's models share, by the address and the model that they go to."""
 
-    budget: Budget
     gates: dict[tuple[str, int], Gate] = field(default_factory=dict)
     paces: dict[tuple[str, str, int | None, int | None], Pace] = field(default_factory=dict)
     claimed: set[bytes] = field(default_factory=set)
@@ -40,8 +38,19 @@ class Shared:
 
 
 class Client:
-    def __init__(self, llm: LLM, identity: str, explained: bool, store: Store, shared: Shared):
-        self.llm, self.price = llm, Price(llm)
+    def __init__(
+        self,
+        learner: LLMLearner,
+        *,
+        dialect: Dialect,
+        on_new_dialect: Callable[[Dialect], None],
+        budget: Budget,
+        endpoints: Endpoints,
+    ) -> None:
+        llm = learner.llm
+        self.learner, self.llm, self.price = learner, llm, Price(llm)
+        self.dialect, self._on_new_dialect = dialect, on_new_dialect
+        self._budget, self.endpoints = budget, endpoints
         self.concurrency = 1 if llm.provider.wire == "local" else llm.concurrency
         self.backend: Backend | None = None
         self.stopped = ""
@@ -49,12 +58,9 @@ class Client:
         self.answered = 0
         self._too_much = math.inf
         """The least that a prompt and its output limit have come to when refused, roughly."""
-        self._store, self._budget, self._document = store, shared.budget, f"dialect/{identity}"
-        known = store.document(self._document)
-        self.dialect = Dialect.loads(known) if known else Dialect.first_guess(llm, explained)
-        self._gate = shared.gates.setdefault((llm.url, self.concurrency), Gate(self.concurrency))
+        self._gate = endpoints.gates.setdefault((llm.url, self.concurrency), Gate(self.concurrency))
         limits = (llm.url, llm.model, llm.rpm, llm.tpm)
-        self._pace = shared.paces.setdefault(limits, Pace(llm.rpm, llm.tpm))
+        self._pace = endpoints.paces.setdefault(limits, Pace(llm.rpm, llm.tpm))
         self.tokens_a_byte, self.output_tokens = 0.5, 8.0
         """Running estimates, which start from what tables of numbers usually take."""
 
@@ -68,7 +74,8 @@ class Client:
     def most_for(self, size: int, cap: int) -> float:
         """The most that a request could cost: no token is shorter than a byte."""
         tokens = size + _TEMPLATE_TOKENS
-        return self.price.of(tokens, cap, written=tokens * self.dialect.marks_cache) or 0.0
+        written = tokens if self.dialect.marks_cache else 0
+        return self.price.of(tokens, cap, written=written) or 0.0
 
     async def ask(self, request: bytes, blocks: list[str], size: int) -> Reply:
         """Send a step, and store its reply. Raises the fault that retrying did not cure."""
@@ -94,36 +101,40 @@ class Client:
     async def _try(self, request: bytes, blocks: list[str], size: int) -> Reply | None:
         """None means that the dialect has changed, and the step must be sent again."""
         assert self.backend is not None
-        known, budget = self.dialect, self._budget
+        known = self.dialect
         dialect = replace(known, cap=self._cap_that_fits(size))
-        tokens, most = math.ceil(size * self.tokens_a_byte), self.most_for(size, dialect.cap)
-        async with self._gate.enter(), budget.hold(most):
+        most = self.most_for(size, dialect.cap)
+        async with self._gate.enter(), self._budget.reserve(most) as charge:
             if not self.stopped:
-                await self._pace.wait(tokens + math.ceil(self.output_tokens))
+                tokens = math.ceil(size * self.tokens_a_byte) + math.ceil(self.output_tokens)
+                await self._pace.wait(tokens)
             if self.stopped:
                 raise Fatal(self.stopped)
+            charge.begin(learner=self.learner.name, request=request)
             try:
                 reply = await self.backend.complete(blocks, dialect, int.from_bytes(request[:7]))
-            except (Overflow, Rejected) as fault:
-                if self._blames_cap(fault, dialect.cap):
+            except Fault as fault:
+                self._charge_for(fault, charge)
+                if isinstance(fault, Overflow | Rejected) and self._blames_cap(fault, dialect.cap):
                     self._too_much = min(self._too_much, size // 2 + dialect.cap)
-                elif isinstance(fault, Overflow) or not self._adapt(
+                    return None
+                if isinstance(fault, Rejected) and self._adapt(
                     known, known.after_rejection(self.llm, fault.details)
                 ):
-                    raise
-                return None
-            except (Transient, asyncio.CancelledError) as fault:
-                if most and getattr(fault, "maybe_billed", True):
-                    guess = Reply("", input_tokens=tokens, output_tokens=round(self.output_tokens))
-                    lost = self._priced(getattr(fault, "usage", None) or guess)
-                    budget.pay(lost.cost or 0.0, None, asdict(lost))
+                    return None
                 raise
             reply = self._priced(reply)
             starved = reply.cut_while_thinking and dialect == known
             again = starved and self._adapt(known, known.with_room_to_think(self.llm))
-            charge = most if reply.cost is None else reply.cost
-            budget.pay(charge, None if again else request, asdict(reply))
+            charge.settle(reply, answers=None if again else request)
             return None if again else reply
+
+    def _charge_for(self, fault: Fault, charge: Charge) -> None:
+        """A request that may have been billed stays at its worst, unless the server said what."""
+        if not isinstance(fault, Transient) or not fault.maybe_billed:
+            charge.waive()
+        elif fault.usage:
+            charge.settle(self._priced(fault.usage), answers=None)
 
     def _cap_that_fits(self, size: int) -> int:
         """The output limit counts against the context, and one of our choosing must give way."""
@@ -151,5 +162,5 @@ class Client:
     def _adapt(self, used: Dialect, better: Dialect | None) -> bool:
         if better and used == self.dialect:
             self.dialect = better
-            self._store.put_documents({self._document: better.dumps()})
+            self._on_new_dialect(better)
         return better is not None

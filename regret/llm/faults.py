@@ -8,6 +8,7 @@ from email.utils import parsedate_to_datetime
 from typing import Any
 
 from regret.llm.reply import Reply
+from streams.errors import setting
 
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|model takes at most"
@@ -78,7 +79,7 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Fault:
         status = int(code) if re.fullmatch(r"[45]\d\d", code) else _STATUS_OF_TYPE.get(kind, 502)
         status = 400 if code == "context_length_exceeded" else status
     elif status < 400:
-        return Fatal(f"HTTP {status}: redirects are not followed. Check --base-url")
+        return Fatal(f"HTTP {status}: redirects are not followed. Check {setting('base_url')}")
     if _SPENT.search(details):
         return Fatal(message)
     # llama.cpp's 500 "Context size has been exceeded" is about its shared pool, and passes.

@@ -2,16 +2,15 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from analysis.tables import Table
 from analysis.text import dollars
-from regret.llm.learner import LLMLearner
-from regret.llm.money import Budget
-from streams.errors import InputError
+from regret.llm.money import Budget, Confirm
+from regret.llm.sender import Sender
+from streams.errors import InputError, setting
 
-Confirm = Callable[[str], bool]
 _HEADROOM = 1.5
 
 
@@ -34,18 +33,18 @@ class Forecast:
         return f"{self.learner}: {self.requests:,} requests, {self.input_tokens:,} tokens, {cost}."
 
 
-def forecast(learner: LLMLearner) -> Forecast:
-    client, output = learner.client, math.ceil(learner.client.output_tokens)
+def forecast(sender: Sender) -> Forecast:
+    client, output = sender.client, math.ceil(sender.client.output_tokens)
     # Prices may step up with a prompt's length, so requests are priced in bands of like length.
     requests, tokens, cached = Counter[int](), Counter[int](), Counter[int]()
-    for series in learner.series:
+    for series in sender.series:
         before = 0
-        for ask in series.pending():
-            size = math.ceil(ask.prompt.size * client.tokens_a_byte)
+        for request in series.pending():
+            size = math.ceil(request.prompt.size * client.tokens_a_byte)
             band = size // 1000
             requests[band] += 1
             tokens[band] += size
-            if before >= 1024 and not series.case.questions.start[ask.prompt.question]:
+            if before >= 1024 and not series.case.questions.start[request.prompt.question]:
                 cached[band] += int(min(before, size) * 0.97)
             before = size
 
@@ -53,17 +52,18 @@ def forecast(learner: LLMLearner) -> Forecast:
         total = 0.0
         for band, count in requests.items():
             prompt, read = round(tokens[band] / count), reads[band] // count
-            total += count * (client.price.of(prompt, output, read, (prompt - read) * writes) or 0)
+            written = prompt - read if writes else 0
+            total += count * (client.price.of(prompt, output, read, written) or 0)
         return total if client.price.known else None
 
     return Forecast(
-        learner.name,
-        learner.llm.provider.hosted,
-        requests.total(),
-        tokens.total(),
-        requests.total() * output,
-        cost(Counter(), False),
-        cost(cached, client.dialect.marks_cache and bool(cached)),
+        learner=client.learner.name,
+        hosted=client.llm.provider.hosted,
+        requests=requests.total(),
+        input_tokens=tokens.total(),
+        output_tokens=requests.total() * output,
+        cost=cost(Counter(), writes=False),
+        cost_if_cached=cost(cached, writes=client.dialect.marks_cache and bool(cached)),
     )
 
 
@@ -86,24 +86,25 @@ def as_table(forecasts: Sequence[Forecast]) -> Table:
     )
 
 
-def authorise(learners: Sequence[LLMLearner], budget: Budget, confirm: Confirm | None) -> None:
+def authorise(senders: Sequence[Sender], budget: Budget, confirm: Confirm | None) -> None:
     """Refuse to start a hosted model without a budget or a yes. A yes sets a budget too."""
-    billed = [each for each in learners if each.llm.provider.hosted and each.pending()]
-    unpriced = [each.name for each in billed if not each.client.price.known]
+    billed = [each for each in senders if each.client.llm.provider.hosted and each.pending()]
+    unpriced = [each.learner.name for each in billed if not each.client.price.known]
     if unpriced and budget.limit is not None:
         raise InputError(
             f"The price of {unpriced[0]} is unknown, so no budget can be kept. "
-            "Give --price INPUT,OUTPUT in dollars per million tokens."
+            f"Give {setting('price', placeholder='INPUT,OUTPUT')} in dollars per million tokens."
         )
     if not billed or budget.limit is not None:
         return
+    the_budget = setting("budget", placeholder="DOLLARS")
     forecasts = [forecast(each) for each in billed]
     summary = "\n".join(map(str, forecasts))
     if confirm is None:
-        raise InputError(f"{summary}\nA hosted model costs money: give --budget DOLLARS.")
+        raise InputError(f"{summary}\nA hosted model costs money: give {the_budget}.")
     most = _HEADROOM * sum(f.cost or 0 for f in forecasts) + sum(
         each.client.most_for(
-            max(ask.prompt.size for ask in each.pending()), each.client.dialect.cap
+            max(request.prompt.size for request in each.pending()), each.client.dialect.cap
         )
         for each in billed
     )
@@ -111,5 +112,5 @@ def authorise(learners: Sequence[LLMLearner], budget: Budget, confirm: Confirm |
     if unpriced:
         question = f"Go on, with no limit on what {', '.join(unpriced)} will cost?"
     if not confirm(f"{summary}\n{question}"):
-        raise InputError("Nothing was sent. To set a limit of your own, give --budget DOLLARS.")
+        raise InputError(f"Nothing was sent. To set a limit of your own, give {the_budget}.")
     budget.limit = budget.spent + most

@@ -7,12 +7,11 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from regret.engine.tasks import describe
 from regret.llm.dialect import Dialect
 from regret.llm.faults import Fatal, Fault, Overflow
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
-from streams.errors import InputError
+from streams.errors import InputError, describe
 
 
 def saved_weights(llm: LLM) -> list[Any]:

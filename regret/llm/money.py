@@ -1,15 +1,20 @@
 """What requests cost, and the budget that they must stay within."""
 
 import asyncio
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from dataclasses import asdict
 from decimal import Decimal
-from typing import Any
+from typing import Any, Protocol
 
 from analysis.text import dollars
 from regret.llm.faults import Fatal
+from regret.llm.reply import Reply
 from regret.llm.spec import LLM
-from regret.store import Store
+from streams.errors import setting
+
+Confirm = Callable[[str], bool]
+"""Puts a question to the user, who must say yes before money is spent with no budget."""
 
 _CACHE_WRITE_SURCHARGE = Decimal("1.25")
 
@@ -59,35 +64,70 @@ class Price:
         return float(self._list.calc_price(usage)["total_price"])
 
 
+class Ledger(Protocol):
+    """Where charges are written down, so that they outlast the process."""
+
+    def total(self) -> float: ...
+
+    def hold(self, dollars: float, *, learner: str, request: bytes) -> int: ...
+
+    def settle(
+        self, entry: int, dollars: float, *, reply: dict[str, Any] | None, answers: bytes | None
+    ) -> None: ...
+
+
 class Budget:
     """A limit on all that a folder's runs spend together, counting requests in flight."""
 
-    def __init__(self, limit: float | None, store: Store) -> None:
-        self.limit, self.spent = limit, store.dollars_spent()
-        self._store, self._held = store, list[float]()
-        self._queue, self._settled = asyncio.Lock(), asyncio.Event()
+    def __init__(self, limit: float | None, ledger: Ledger) -> None:
+        self.limit, self.ledger = limit, ledger
+        self.spent = ledger.total()
+        """Dollars, for the requests that are over. One whose cost is unknown is at its worst."""
+        self._reserved: list[float] = []
+        self._queue, self._freed = asyncio.Lock(), asyncio.Event()
 
     @asynccontextmanager
-    async def hold(self, most: float) -> AsyncIterator[None]:
-        """Set aside the most that a request could cost, waiting for others to settle if need be."""
+    async def reserve(self, most: float) -> AsyncIterator["Charge"]:
+        """Set aside the most that a request could cost, waiting for others to end if need be."""
         if self.limit is not None and most:
             async with self._queue:
-                while self.spent + sum(self._held) + most > self.limit:
-                    if not self._held:
+                while self.spent + sum(self._reserved) + most > self.limit:
+                    if not self._reserved:
                         raise Fatal(
                             f"the next request could pass the budget of {dollars(self.limit)}, of "
-                            f"which {dollars(self.spent)} is spent. Give a larger --budget"
+                            f"which {dollars(self.spent)} is spent. "
+                            f"Give a larger {setting('budget')}"
                         )
-                    self._settled.clear()
-                    await self._settled.wait()
-        self._held.append(most)
+                    self._freed.clear()
+                    await self._freed.wait()
+        self._reserved.append(most)
+        charge = Charge(most, self.ledger)
         try:
-            yield
+            yield charge
         finally:
-            self._held.remove(most)
-            self._settled.set()
+            self.spent += charge.dollars
+            self._reserved.remove(most)
+            self._freed.set()
 
-    def pay(self, amount: float, request: bytes | None, reply: dict[str, Any]) -> None:
-        """Store a reply and its charge together."""
-        self._store.add_reply(request, amount, reply)
-        self.spent += amount
+
+class Charge:
+    """One request's cost: nothing until it is sent, and then its worst case until it is settled."""
+
+    def __init__(self, most: float, ledger: Ledger) -> None:
+        self.most, self.dollars = most, 0.0
+        self._ledger, self._entry = ledger, 0
+
+    def begin(self, *, learner: str, request: bytes) -> None:
+        self._entry = self._ledger.hold(self.most, learner=learner, request=request)
+        self.dollars = self.most
+
+    def waive(self) -> None:
+        """The server turned the request away, and bills nothing for that."""
+        self._ledger.settle(self._entry, 0.0, reply=None, answers=None)
+        self.dollars = 0.0
+
+    def settle(self, reply: Reply, *, answers: bytes | None) -> None:
+        """Store a reply and its cost together. `answers` is its request, if it is of use."""
+        cost = self.most if reply.cost is None else reply.cost
+        self._ledger.settle(self._entry, cost, reply=asdict(reply), answers=answers)
+        self.dollars = cost

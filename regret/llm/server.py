@@ -16,7 +16,7 @@ from regret.llm.faults import Transient, Unreachable, classify
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
 from regret.llm.wire import WIRES, error_within
-from streams.errors import InputError
+from streams.errors import InputError, setting
 
 _CONNECT_SECONDS = 10
 
@@ -64,7 +64,7 @@ class Server:
         except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
             raise Unreachable(self._redacted(f"cannot reach {self._url}: {error}")) from None
         except TimeoutError:
-            message = f"no reply in {llm.timeout:g} s (see --timeout)"
+            message = f"no reply in {llm.timeout:g} s (see {setting('timeout')})"
             raise Transient(message, crowded=True, maybe_billed=True) from None
         except aiohttp.ClientError as error:
             message = self._redacted(f"the connection failed: {error}")

@@ -1,6 +1,7 @@
 """How a language model is described, in a study file or on the command line."""
 
 import json
+from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -9,7 +10,7 @@ from pydantic import Field, field_validator
 
 from regret.llm.providers import PROVIDERS, Provider
 from regret.options import CommaSeparated, Options
-from streams.errors import InputError, unknown
+from streams.errors import InputError, setting, unknown
 
 PromptStyle = Literal["plain", "named", "explain"]
 ADDRESS_OPTIONS = ("base_url", "api_key_env")
@@ -26,7 +27,7 @@ class LLMOptions(Options):
         description="The name of the variable with the key.",
     )
     completions: bool = Field(default=False, description="Use the completions route, not chat.")
-    prompts: Annotated[list[PromptStyle], CommaSeparated] = Field(
+    prompts: Annotated[Sequence[PromptStyle], CommaSeparated] = Field(
         default=["plain"],
         min_length=1,
         description="Any of plain, named (tells the dataset's name) and explain (no instruction).",
@@ -41,7 +42,7 @@ class LLMOptions(Options):
     timeout: float = Field(
         default=300, gt=0, description="Seconds to wait for a request once it is sent."
     )
-    retries: int = Field(default=12, ge=0, description="Further tries after a passing fault.")
+    retries: int = Field(default=12, ge=0, description="Further tries after a transient fault.")
     temperature: float | None = Field(
         default=None, ge=0, description="Default 0, where the model allows."
     )
@@ -54,7 +55,7 @@ class LLMOptions(Options):
     params: dict[str, Any] = Field(
         default={}, description="A further request field, as NAME=JSON. Repeatable."
     )
-    price: Annotated[list[Annotated[float, Field(ge=0)]], CommaSeparated] | None = Field(
+    price: Annotated[Sequence[Annotated[float, Field(ge=0)]], CommaSeparated] | None = Field(
         default=None,
         min_length=2,
         max_length=3,
@@ -70,14 +71,18 @@ class LLMOptions(Options):
         if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0:
             raise ValueError("must look like http://127.0.0.1:8000/v1")
         if parts.username or parts.password or parts.query:
-            raise ValueError("is recorded, so it cannot hold a key or a query: use --api-key-env")
+            raise ValueError(
+                f"is recorded, so it cannot hold a key or a query: use {setting('api_key_env')}"
+            )
         return url.rstrip("/")
 
     @field_validator("params")
     @classmethod
     def _not_ours(cls, params: dict[str, Any]) -> dict[str, Any]:
         if taken := sorted(_OURS_TO_SET & set(params)):
-            raise ValueError(f"cannot set {taken[0]!r}; see --max-tokens and --samples")
+            raise ValueError(
+                f"cannot set {taken[0]!r}; see {setting('max_tokens')} and {setting('samples')}"
+            )
         try:
             json.dumps(params, allow_nan=False), tomli_w.dumps(params)
         except (TypeError, ValueError):
@@ -103,7 +108,9 @@ class LLM(LLMOptions):
         provider, _, name = model.partition(":")
         if not name:
             example = f"local:{model}" if "/" in model else "openai:gpt-6-luna"
-            raise InputError(f"--llm {model!r} must be PROVIDER:MODEL, such as {example}.")
+            raise InputError(
+                f"The language model {model!r} must be PROVIDER:MODEL, such as {example}."
+            )
         if provider not in PROVIDERS:
             raise unknown("provider", provider, PROVIDERS)
         return model

@@ -19,6 +19,8 @@ _TEMPLATE_CHANGE = 48
 
 
 class TokenCount(NamedTuple):
+    """A prompt's place among others, its size in bytes, and the tokens that the server counted."""
+
     position: int
     size: int
     tokens: int
@@ -42,15 +44,15 @@ class Watch:
         self._doubt: TokenCount | None = None
         self._wavers = False
 
-    def see(self, seen: TokenCount, relation: Relation) -> int | None:
+    def see(self, count: TokenCount, relation: Relation) -> int | None:
         """The position of the first prompt that was cut, once it is certain that one was."""
-        shortfall = self._shortfall(seen, relation)
-        if seen.impossible or shortfall > 0:
-            self._doubt = self._doubt or seen
-            return self._first_cut() if seen.impossible or shortfall > _TEMPLATE_CHANGE else None
+        shortfall = self._shortfall(count, relation)
+        if count.impossible or shortfall > 0:
+            self._doubt = self._doubt or count
+            return self._first_cut() if count.impossible or shortfall > _TEMPLATE_CHANGE else None
         self._wavers, self._doubt = self._wavers or self._doubt is not None, None
-        if not self._rising or seen.tokens > self._rising[-1].tokens:
-            self._rising.append(seen)
+        if not self._rising or count.tokens > self._rising[-1].tokens:
+            self._rising.append(count)
         return None
 
     def conclude(self) -> int | None:
@@ -64,15 +66,15 @@ class Watch:
         level = self._rising and doubt.tokens >= 0.98 * self._rising[-1].tokens
         return next((s for s in self._rising if level and s.tokens >= doubt.tokens), doubt).position
 
-    def _shortfall(self, seen: TokenCount, relation: Relation) -> float:
+    def _shortfall(self, count: TokenCount, relation: Relation) -> float:
         if not self._rising or self._rising[-1].size - self._rising[0].size < 100:
             return 0  # A count that has not yet been seen to rise says nothing.
         first, last = self._rising[0], self._rising[-1]
-        due = (seen.size - last.size) * (last.tokens - first.tokens) / (last.size - first.size)
+        due = (count.size - last.size) * (last.tokens - first.tokens) / (last.size - first.size)
         slack = min(0.6 * abs(due), 0.15 * abs(due) + 12) if self._uniform else 0.8 * abs(due)
         share, tokens = _LEEWAY[relation]
         share *= 1 if self._uniform else 3
-        return last.tokens + due - slack - share * last.tokens - tokens - seen.tokens
+        return last.tokens + due - slack - share * last.tokens - tokens - count.tokens
 
 
 def truncated_among(prompts: Sequence[TokenCount]) -> set[int]:
@@ -81,25 +83,25 @@ def truncated_among(prompts: Sequence[TokenCount]) -> set[int]:
     Counts include a chat template of unknown size, so a low ratio alone is no evidence.
     """
     sizes: dict[int, set[int]] = {}
-    for seen in prompts:
-        sizes.setdefault(seen.tokens, set()).add(seen.size)
+    for count in prompts:
+        sizes.setdefault(count.tokens, set()).add(count.size)
     # Prompts of clearly different lengths do not all have the top count by chance.
     top = max(sizes)
     clamped = max(sizes[top]) > 1.1 * min(sizes[top])
     sound: list[TokenCount] = []
     cut: set[int] = set()
-    for seen in sorted(prompts, key=lambda seen: seen.size):
-        at = bisect.bisect(sound, seen.size / 1.5, key=lambda other: other.size)
-        shorter, alike = sound[at - 1] if at else None, sizes[seen.tokens]
-        suspect = clamped and seen.tokens == top
+    for count in sorted(prompts, key=lambda count: count.size):
+        at = bisect.bisect(sound, count.size / 1.5, key=lambda other: other.size)
+        shorter, alike = sound[at - 1] if at else None, sizes[count.tokens]
+        suspect = clamped and count.tokens == top
         if shorter:
-            suspect |= seen.size - shorter.size > _MOST_BYTES_A_TOKEN * (
-                seen.tokens - shorter.tokens
+            suspect |= count.size - shorter.size > _MOST_BYTES_A_TOKEN * (
+                count.tokens - shorter.tokens
             )
-            sparse = seen.tokens / seen.size < 0.6 * shorter.tokens / shorter.size
+            sparse = count.tokens / count.size < 0.6 * shorter.tokens / shorter.size
             suspect |= sparse and len(alike) >= 5 and shorter.size >= max(1000, shorter.tokens)
-        if suspect and seen.tokens >= _SMALLEST_CONTEXT:
-            cut.add(seen.position)
+        if suspect and count.tokens >= _SMALLEST_CONTEXT:
+            cut.add(count.position)
         else:
-            sound.append(seen)
+            sound.append(count)
     return cut

@@ -1,1 +1,1 @@
-"""A study says which streams, steps and learners; the engine and the analysis do the rest."""
+"""The studies, a module for each, with the commands that work on their results."""

@@ -1,71 +1,91 @@
 """What regret is measured against. Candidates are fitted by the same engine as the learners."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from analysis.panel import MOST_INVALID
 from analysis.steps import QUESTION, Loss, best_of
-from regret.engine.work import Work
+from regret.jobs.base import Entrant
+from regret.jobs.cases import Cases
+from regret.jobs.refits.job import RefitJob
 from regret.learners import catalog
-from regret.learners.base import Learner
 from regret.questions import Case, Questions
-from regret.record import PREDICTIONS
+from regret.run import Run
 from regret.store import Store
-from streams.errors import InputError, unknown
-from streams.stream import Ints, Stream
+from regret.store.record import PREDICTIONS, Record
+from streams.errors import InputError, setting, unknown
+from streams.stream import Ints, Source, Stream
+from streams.synthetic import Synthetic
 
 RULES = ("hindsight", "cross-fitted", "truth", "best-learner", "none")
 FOLDS = 5
 _MOST_POLYNOMIAL_TERMS, _MOST_POLYNOMIAL_CELLS = 2_000, 30_000_000
 
 
-class Comparators:
-    def __init__(
-        self,
-        streams: Sequence[Stream],
-        choices: Mapping[str, str],
-        stores: Sequence[Store],
-        own: Mapping[str, Learner | str],
-    ) -> None:
-        """`choices` has a rule or a learner's name for each dataset.
+@dataclass(frozen=True)
+class _Fit:
+    """One fit of a candidate. Its case's answers are about these `rows` of the stream."""
 
-        `own` has the user's learners or, where their code is not at hand, their `keys`. New fits
-        go in the first of the `stores`.
-        """
-        self.rules = {d: c if c in RULES else f"in-sample {c}" for d, c in choices.items()}
-        self._choices = choices
-        self.notes: list[str] = []
+    case: Case
+    rows: Ints
+
+
+@dataclass(frozen=True)
+class Chosen:
+    losses: pl.DataFrame
+    """As `best_of` gives them."""
+    notes: list[str]
+    problems: list[str]
+
+
+def default_rule(source: Source) -> str:
+    if not isinstance(source, Synthetic):
+        return "cross-fitted"
+    if source.drift:
+        return "truth"
+    return "cross-fitted" if source.noise else "hindsight"
+
+
+class Comparators:
+    """The `jobs` that fit a run's candidates and, once those have run, the choice among them."""
+
+    def __init__(self, run: Run, choice: str | None) -> None:
+        """`choice` is a rule or a learner's name. Without one, each dataset has its default."""
+        record, resources = run.record, run.resources
+        self._choices = {name: choice or record.comparators[name] for name in record.datasets}
+        self.rules = {d: c if c in RULES else f"in-sample {c}" for d, c in self._choices.items()}
+        self._notes: list[str] = []
         self._known = [pl.DataFrame(schema=PREDICTIONS)]
-        self._asked: dict[str, list[tuple[Stream, Case, Ints]]] = {}
-        for dataset, choice in choices.items():
-            _check(choice, own)
-            mine = [stream for stream in streams if stream.dataset == dataset]
-            if choice == "truth":
-                self._known += map(_truth, mine)
-            elif isinstance(key := own.get(choice), str):
-                self._known += [_recalled(stream, choice, key, stores) for stream in mine]
-            elif choice not in ("best-learner", "none"):
-                split = _folds if choice == "cross-fitted" else _in_sample
-                fits = [(stream, *fit) for stream in mine for fit in split(stream)]
-                for name in self._candidates(dataset, mine) if choice in RULES else [choice]:
-                    self._asked.setdefault(name, []).extend(fits)
-        self.works: list[Work] = []
-        self.keys: dict[str, str] = {}
-        """Where the fits of a user's own comparator are stored, for reports to find."""
-        for name, fits in self._asked.items():
-            cases, entry = [case for _, case, _ in fits], catalog.CATALOG.get(name)
-            learner = entry.build(name) if entry else own[name]
-            assert isinstance(learner, Learner)
-            work = Work(
-                learner, cases, stores[0], milliseconds=entry.milliseconds if entry else None
-            )
-            work.borrow(stores[1:])
-            self.works.append(work)
-            if not entry:
-                self.keys[name] = work.key
+        self._fits: dict[str, list[_Fit]] = {}
+        own = {
+            job.name: job.entrant
+            for job in resources.jobs
+            if isinstance(job, RefitJob) and not job.entrant.built_in
+        }
+        for dataset, chosen in self._choices.items():
+            _check(chosen, own | record.own_comparators)
+            streams = [stream for stream in record.streams if stream.dataset == dataset]
+            if chosen == "truth":
+                self._known += map(_truth, streams)
+            elif key := record.own_comparators.get(chosen):
+                self._known += [_recalled(s, chosen, key, resources.store) for s in streams]
+            elif chosen not in ("best-learner", "none"):
+                split = _folds if chosen == "cross-fitted" else _in_sample
+                fits = [fit for stream in streams for fit in split(stream)]
+                names = self._candidates(dataset, streams) if chosen in RULES else [chosen]
+                for name in names:
+                    self._fits.setdefault(name, []).extend(fits)
+        self.jobs = []
+        for name, fits in self._fits.items():
+            entry = catalog.CATALOG.get(name)
+            entrant = Entrant(entry.build(name), entry.milliseconds) if entry else own[name]
+            job = RefitJob(entrant, Cases(fit.case for fit in fits), resources, comparator=True)
+            self.jobs.append(job)
+            if not entry:  # A report has none of the user's code, and must find these fits.
+                record.own_comparators[name] = job.refits.answers.key
 
     def _candidates(self, dataset: str, streams: Sequence[Stream]) -> list[str]:
         rows, width = (max(stream.X.shape[axis] for stream in streams) for axis in (0, 1))
@@ -74,29 +94,30 @@ class Comparators:
         candidates = {n: e.candidate_rows for n, e in catalog.CATALOG.items() if e.candidate_rows}
         out = [n for n, most in candidates.items() if rows > most or (n == "poly" and too_wide)]
         if out:
-            self.notes.append(
+            self._notes.append(
                 f"{dataset}: at {rows:,} rows of {width:,} columns, these cost too much to be "
                 f"comparator candidates, and sit out: {', '.join(out)}."
             )
         return [name for name in candidates if name not in out]
 
-    def choose(
-        self, questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss
-    ) -> tuple[pl.DataFrame, list[str], list[str]]:
-        """The comparator's losses, with notes and problems. With a candidate unfitted, none."""
-        frames, unsettled, notes = list(self._known), set(), []
-        for name, work in zip(self._asked, self.works, strict=True):
-            for (stream, _, rows), answers, done in zip(
-                self._asked[name], work.answers, work.done, strict=True
+    def choose(self, record: Record, loss: Loss) -> Chosen:
+        """A dataset with a candidate still unfitted gets no comparator."""
+        questions, predictions = record.questions, record.predictions
+        frames, unsettled, notes = list(self._known), set(), list(self._notes)
+        for job in self.jobs:
+            answers = job.refits.answers
+            # A candidate that raises cannot fit this data, and is beaten by any that can.
+            raises = answers.error and not job.refits.crashes
+            for fit, values, done in zip(
+                self._fits[job.name], answers.values, answers.done, strict=True
             ):
-                # A candidate that raises cannot fit this data, and is beaten by any that can.
-                beaten = work.error and not work.crashes and self._choices[stream.dataset] in RULES
+                stream = fit.case.stream
                 if done.all():
-                    frames.append(_frame(stream, name, rows, answers[0]))
-                elif not beaten:
+                    frames.append(_frame(stream, job.name, fit.rows, values[0]))
+                elif not (raises and self._choices[stream.dataset] in RULES):
                     unsettled.add(stream.dataset)
-            if work.error:
-                notes.append(f"The comparator candidate {name} failed: {work.error}")
+            if answers.error:
+                notes.append(f"The comparator candidate {job.name} failed: {answers.error}")
         online = [dataset for dataset, choice in self._choices.items() if choice == "best-learner"]
         charged = pl.col("prediction").fill_nan(pl.col("average"))
         frames.append(
@@ -113,12 +134,14 @@ class Comparators:
         problem = f"There is no comparator yet for {', '.join(lacking)}, and so no regret."
         if online:
             problem += " best-learner needs a learner with every step, and few of them invalid."
-        return chosen, self.notes + notes, [problem] * bool(lacking)
+        return Chosen(chosen, notes, problems=[problem] if lacking else [])
 
 
 def _check(choice: str, own: Mapping[str, object]) -> None:
     if choice in own and choice in (*RULES, *catalog.CATALOG):
-        raise InputError(f"--comparator {choice} could be Regret's or yours: rename your learner.")
+        raise InputError(
+            f"{setting('comparator', choice)} could be Regret's or yours: rename your learner."
+        )
     if choice not in (*RULES, *catalog.CATALOG, *own) or choice in ("last", "random"):
         raise unknown("comparator", choice, [*RULES, *catalog.GROUPS["supervised"], *own])
 
@@ -126,19 +149,20 @@ def _check(choice: str, own: Mapping[str, object]) -> None:
 def _truth(stream: Stream) -> pl.DataFrame:
     if stream.truth is None:
         raise InputError(
-            f"The true function of {stream.dataset} is unknown: choose another --comparator."
+            f"The true function of {stream.dataset} is unknown: choose another "
+            f"{setting('comparator')}."
         )
     return _frame(stream, "truth", np.arange(len(stream.y)), stream.truth)
 
 
-def _recalled(stream: Stream, name: str, key: str, stores: Sequence[Store]) -> pl.DataFrame:
-    ((case, rows),) = _in_sample(stream)
-    for answers, found in (store.answers(key, case) for store in stores):
-        if found.all():
-            return _frame(stream, name, rows, answers[0])
+def _recalled(stream: Stream, name: str, key: str, store: Store) -> pl.DataFrame:
+    (fit,) = _in_sample(stream)
+    answers = store.predictions.get(key, fit.case)
+    if answers.found.all():
+        return _frame(stream, name, fit.rows, answers.values[0])
     raise InputError(
         f"{name} has not been fitted to all of {stream.dataset}, and a report does not run your "
-        "code: choose another --comparator."
+        f"code: choose another {setting('comparator')}."
     )
 
 
@@ -154,17 +178,17 @@ def _fitted_to(stream: Stream, order: Ints, examples: int, first_query: int) -> 
     return Case(arranged, Questions.prefixes([examples], first_query, len(order) - first_query))
 
 
-def _in_sample(stream: Stream) -> list[tuple[Case, Ints]]:
+def _in_sample(stream: Stream) -> list[_Fit]:
     """One fit to all the examples, predicting those same examples."""
     rows = np.arange(len(stream.y))
-    return [(_fitted_to(stream, rows, len(rows), 0), rows)]
+    return [_Fit(_fitted_to(stream, rows, len(rows), 0), rows)]
 
 
-def _folds(stream: Stream) -> list[tuple[Case, Ints]]:
+def _folds(stream: Stream) -> list[_Fit]:
     """Each example predicted by a fit to the folds that it is not in. Row i is in fold i mod 5."""
     rows, folds = np.arange(len(stream.y)), []
     for fold in range(min(FOLDS, len(rows))):
         held_out, kept = rows[fold::FOLDS], rows[rows % FOLDS != fold]
         order = np.concatenate([kept, held_out])
-        folds.append((_fitted_to(stream, order, len(kept), len(kept)), held_out))
+        folds.append(_Fit(_fitted_to(stream, order, len(kept), len(kept)), held_out))
     return folds

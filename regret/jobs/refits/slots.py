@@ -12,8 +12,9 @@ from typing import Any
 import loky
 import psutil
 
-from regret.engine.tasks import Outcome, Task
-from streams.errors import InputError
+from regret.interrupts import SIGNALS
+from regret.jobs.refits.tasks import Outcome, Task
+from streams.errors import InputError, setting
 
 Slot = Callable[[Task], Awaitable[Outcome]]
 """Runs one task at a time, and raises if its worker dies."""
@@ -53,11 +54,14 @@ class _Worker:
         self._pool: Any = None
 
     async def run(self, task: Task) -> Outcome:
-        self._pool = self._pool or loky.ProcessPoolExecutor(
-            1, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT
-        )
+        if self._pool is None:
+            # The first pool starts loky's helper process, and that lifts the block when it is done.
+            with _interrupts_blocked():
+                self._pool = loky.ProcessPoolExecutor(
+                    1, initializer=_settle_in, initargs=(os.getpid(),), env=_ENVIRONMENT
+                )
         try:
-            with _ctrl_c_blocked():
+            with _interrupts_blocked():
                 future = self._pool.submit(task.run)
             # Shielded, as loky cannot kill a worker whose future has been cancelled.
             waiting = asyncio.wrap_future(future)
@@ -75,12 +79,12 @@ class _Worker:
 
 
 @contextmanager
-def _ctrl_c_blocked() -> Iterator[None]:
-    """A process started here inherits the block, and so is deaf to Ctrl-C from its first moment."""
+def _interrupts_blocked() -> Iterator[None]:
+    """A process started here inherits the block, so that no signal can end it as it starts."""
     if not hasattr(signal, "pthread_sigmask"):
         yield
         return
-    before = signal.pthread_sigmask(signal.SIG_BLOCK, {signal.SIGINT})
+    before = signal.pthread_sigmask(signal.SIG_BLOCK, SIGNALS)
     try:
         yield
     finally:
@@ -89,6 +93,8 @@ def _ctrl_c_blocked() -> Iterator[None]:
 
 def _settle_in(parent: int) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)
+    if hasattr(signal, "pthread_sigmask"):  # A learner must be able to end processes of its own.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, SIGNALS)
     os.dup2(2, 1)  # What a learner prints must not land among the results.
     threading.Thread(target=_die_with, args=(parent,), daemon=True).start()
 
@@ -107,7 +113,7 @@ async def cluster(address: str) -> AsyncIterator[list[Slot]]:
     try:
         from distributed import Client
     except ImportError:
-        raise InputError("--cluster needs Dask: install the `cluster` extra.") from None
+        raise InputError(f"{setting('cluster')} needs Dask: install the `cluster` extra.") from None
     try:
         client = await Client(address, asynchronous=True, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

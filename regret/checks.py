@@ -1,21 +1,16 @@
 """The suite that every learner must pass, ours and users'."""
 
-import tempfile
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from regret.blocking import block_on
-from regret.engine.awaited import await_all
-from regret.engine.tasks import Task
-from regret.engine.work import Work
+from regret.jobs.refits.tasks import Task
+from regret.learners.base import describe_failure
 from regret.learners.fingerprint import pickled
 from regret.learners.own import AnyLearner, AsyncFunction, resolve
-from regret.progress import Progress
 from regret.questions import Case, Questions
-from regret.store import Store
 from streams.stream import Floats, Stream
 from streams.synthetic import Synthetic
 
@@ -65,11 +60,21 @@ def _require(condition: object, learner: AnyLearner, problem: str) -> None:
 
 
 def _answers(learner: AnyLearner, case: Case) -> tuple[Floats, str]:
+    """The answers, and the first thing that went wrong."""
     if not isinstance(learner, AsyncFunction):
         fast = learner.fast_path() is not None
-        outcome = Task(pickled(learner), fast, [case]).run()
+        outcome = Task(pickled(learner), fast=fast, cases=[case]).run()
+        if outcome.fast_path_fault:
+            return case.questions.blank(), outcome.fast_path_fault
         return outcome.answers[0], outcome.error
-    with tempfile.TemporaryDirectory() as folder, Store(Path(folder)) as store:
-        work = Work(learner, [case], store)
-        block_on(await_all(work, 1, Progress(quiet=True)))
-        return work.answers[0], work.error
+
+    async def await_all() -> tuple[Floats, str]:
+        answers = case.questions.blank()
+        for question in range(len(answers)):
+            try:
+                answers[question] = await learner.answer_one(case, question)
+            except Exception as error:
+                return answers, describe_failure(error, case, question)
+        return answers, ""
+
+    return block_on(await_all())

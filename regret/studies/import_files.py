@@ -1,22 +1,22 @@
-"""Predictions made elsewhere, checked against a run's targets and kept in its store."""
+"""Reading a file of predictions made elsewhere, and checking it against a run's targets."""
 
-import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
-from analysis.steps import QUESTION, to_parquet
+from analysis.steps import QUESTION
+from regret.jobs.imports import add_imports
 from regret.learners.catalog import CATALOG
 from regret.questions import LARGEST_PREDICTION
-from regret.record import PREDICTIONS, Record
 from regret.store import Store
+from regret.store.record import Record
 from streams import files
 from streams.columns import Conventions, blank_to_null, interpret
-from streams.errors import InputError, unknown
+from streams.errors import InputError, setting, unknown
 
-_DOCUMENT = "imports"
 # Our name for each column, and the paper's.
 _SPELLINGS = {
     "learner": "model",
@@ -28,62 +28,40 @@ _SPELLINGS = {
     "query": "query",
 }
 _TEXT = ("learner", "dataset")
-_SCHEMA = PREDICTIONS | {"identity": pl.String}
 
 
-def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
+def import_file(path: Path, models: Sequence[str] | None, store: Store) -> list[str]:
     """Store a file's predictions for the run's questions, or none of them. Returns notes."""
     record, rows, notes = Record.load(store), _read(path), []
     present = rows["learner"].unique(maintain_order=True).to_list()
-    for name in (name for name in models or () if name not in present):
-        raise unknown("model", name, present)
     if models is None:
         ours = {entry.title for entry in CATALOG.values()}
         models = [name for name in present if name not in ours]
         if copies := len(present) - len(models):
-            notes.append(f"Left out {copies} of the paper's own baselines; --models can name them.")
-    for name in (name for name in models if name in record.learners):
-        raise InputError(f"The run has a learner {name!r} of its own: rename the one in {path}.")
-    rows = rows.filter(pl.col("learner").is_in(models))
+            notes.append(
+                f"Left out {copies} of the paper's own baselines; "
+                f"{setting('models')} can name them."
+            )
+    for name in models:
+        if name not in present:
+            raise unknown("model", name, present)
+        if name in record.learners:
+            raise InputError(
+                f"The run has a learner {name!r} of its own: rename the one in {path}."
+            )
+    rows = rows.filter(pl.col("learner").is_in(list(models)))
     if "step" not in rows.columns:
-        if record.command != "compare":
+        steps = record.questions.select("dataset", "step").unique()
+        if steps["dataset"].is_duplicated().any():
             raise InputError(
                 f"{path} needs a column `step` (examples seen) for a {record.command} run."
             )
-        rows = rows.join(
-            record.questions.select("dataset", "step").unique(),
-            on="dataset",
-            how="left",
-            maintain_order="left",
-        )
+        rows = rows.join(steps, on="dataset", how="left", maintain_order="left")
     matched = rows.join(record.questions, on=QUESTION, suffix="_here", maintain_order="left")
-    if matched.is_empty():
-        raise InputError(f"No row of {path} is for a dataset, seed and step that the run has.")
-    # Files are written to about ten digits.
-    gap = (pl.col("target") - pl.col("target_here")).abs()
-    wrong = matched.filter((gap > 1e-9 * (1 + pl.col("target_here").abs())).fill_null(True))
-    for row in wrong.head(1).iter_rows(named=True):
-        raise InputError(
-            f"Row {row['file_row']} of {path} ({row['learner']}, {row['dataset']}, seed "
-            f"{row['seed']}, step {row['step']}) has the target {row['target']}, but the run's is "
-            f"{row['target_here']}. Nothing was imported. "
-            "Were the --decimals and the study the same?"
-        )
-    for row in (
-        matched.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
-        .head(1)
-        .iter_rows(named=True)
-    ):
-        raise InputError(f"Row {row['file_row']} of {path} repeats a step of {row['learner']}.")
-    added = matched.with_columns(
-        pl.when(pl.col("prediction").abs() <= LARGEST_PREDICTION)
-        .then("prediction")
-        .otherwise(float("nan")),
-        identity=pl.col("dataset").replace(record.datasets),
-    ).select(*_SCHEMA)
-    kept = pl.concat([added, _stored(store)])
-    kept = kept.unique([*QUESTION, "learner", "identity"], keep="first", maintain_order=True)
-    store.put_documents({_DOCUMENT: to_parquet(kept)})
+    _check(matched, path)
+    valid = pl.col("prediction").abs() <= LARGEST_PREDICTION
+    added = matched.with_columns(pl.when(valid).then("prediction").otherwise(float("nan")))
+    add_imports(added, record, store)
     names = ", ".join(added["learner"].unique(maintain_order=True))
     notes.append(f"Imported {added.height:,} predictions of {names}.")
     if outside := rows.height - added.height:
@@ -91,34 +69,25 @@ def add_import(path: Path, models: list[str] | None, store: Store) -> list[str]:
     return notes
 
 
-def imported_names(store: Store) -> list[str]:
-    return _stored(store)["learner"].unique().to_list()
-
-
-def with_imports(record: Record, store: Store) -> Record:
-    """The record, with whatever has been imported for its streams."""
-    rows = _stored(store).filter(
-        pl.col("identity") == pl.col("dataset").replace(record.datasets),
-        ~pl.col("learner").is_in(list(record.learners)),
-    )
-    rows = rows.join(record.questions, on=QUESTION, how="semi", maintain_order="left").drop(
-        "identity"
-    )
-    identities = {
-        str(name): hashlib.sha256(own.sort(QUESTION).write_csv().encode()).hexdigest()
-        for (name,), own in rows.partition_by("learner", as_dict=True).items()
-    }
-    return replace(
-        record,
-        learners=dict.fromkeys(identities, "imported") | record.learners,
-        identities=identities | record.identities,
-        predictions=pl.concat([record.predictions, rows], how="diagonal"),
-    )
-
-
-def _stored(store: Store) -> pl.DataFrame:
-    data = store.document(_DOCUMENT)
-    return pl.read_parquet(data) if data else pl.DataFrame(schema=_SCHEMA)
+def _check(matched: pl.DataFrame, path: Path) -> None:
+    """`matched` has the file's rows, each with the run's own target as `target_here`."""
+    if matched.is_empty():
+        raise InputError(f"No row of {path} is for a dataset, seed and step that the run has.")
+    # Files are written to about ten digits.
+    gap = (pl.col("target") - pl.col("target_here")).abs()
+    wrong = matched.filter((gap > 1e-9 * (1 + pl.col("target_here").abs())).fill_null(True))
+    if not wrong.is_empty():
+        row = wrong.row(0, named=True)
+        raise InputError(
+            f"Row {row['file_row']} of {path} ({row['learner']}, {row['dataset']}, seed "
+            f"{row['seed']}, step {row['step']}) has the target {row['target']}, but the run's is "
+            f"{row['target_here']}. Nothing was imported. "
+            f"Were the {setting('decimals')} and the study the same?"
+        )
+    repeats = matched.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
+    if not repeats.is_empty():
+        row = repeats.row(0, named=True)
+        raise InputError(f"Row {row['file_row']} of {path} repeats a step of {row['learner']}.")
 
 
 def _read(path: Path) -> pl.DataFrame:
@@ -131,9 +100,8 @@ def _read(path: Path) -> pl.DataFrame:
     }
     for ours, papers in _SPELLINGS.items():
         if ours not in found and ours not in ("step", "query"):
-            raise InputError(
-                f"{path} needs a column {' or '.join(map(repr, {ours: 0, papers: 0}))}."
-            )
+            spelt = repr(ours) if ours == papers else f"{ours!r} or {papers!r}"
+            raise InputError(f"{path} needs a column {spelt}.")
     cells = blank_to_null(
         pl.DataFrame({ours: sheet.frame[column] for ours, column in found.items()})
     )
@@ -147,9 +115,9 @@ def _read(path: Path) -> pl.DataFrame:
     whole = pl.all_horizontal(
         pl.col(counts) % 1 == 0, pl.col(counts).abs() < 2**53, pl.col(_TEXT).is_not_null()
     )
-    for number in rows.filter(~whole.fill_null(False))["file_row"].head(1):
+    if len(faulty := rows.filter(~whole.fill_null(False))["file_row"]):
         raise InputError(
-            f"Row {number} of {path} needs a learner, a dataset, "
+            f"Row {faulty[0]} of {path} needs a learner, a dataset, "
             f"and whole numbers for {', '.join(counts)}."
         )
     return rows.with_columns(pl.col(counts).cast(pl.Int64))

@@ -2,7 +2,6 @@
 
 import io
 import json
-from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, Self
 
@@ -10,8 +9,6 @@ import numpy as np
 import polars as pl
 
 from analysis.steps import to_parquet
-from regret.learners.heuristics import running_mean
-from regret.questions import Case
 from regret.store import Store
 from streams.errors import InputError
 from streams.stream import Stream
@@ -35,52 +32,51 @@ _FRAMES = ("questions", "predictions", "replies")
 _ARRAYS = ("X", "y", "known", "truth")
 
 
-@dataclass
+@dataclass(kw_only=True)
 class Record:
     command: str
     study: str
     """The text of its study.toml."""
     datasets: dict[str, str]
     """Each dataset's identity: streams may be pooled only if it is equal."""
-    comparators: dict[str, str]
-    """Each dataset's default comparator."""
-    learners: dict[str, str]
-    """Each learner's kind."""
-    identities: dict[str, str]
-    """For each learner, a hash of its code and parameters."""
     questions: pl.DataFrame
-    predictions: pl.DataFrame
+    learners: dict[str, str] = field(default_factory=dict)
+    """Each learner's kind."""
+    identities: dict[str, str] = field(default_factory=dict)
+    """For each learner, a hash of its code and parameters."""
+    predictions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PREDICTIONS))
     """NaN where invalid."""
-    replies: pl.DataFrame
-    streams: list[Stream]
-    """For fitting other comparators, so only of an online study."""
+    replies: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=REPLIES))
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    streams: list[Stream] = field(default_factory=list)
+    """Kept by a study whose reports may ask new questions, as they do of a new comparator."""
+    comparators: dict[str, str] = field(default_factory=dict)
+    """Each dataset's default comparator, in a study that has them."""
     own_comparators: dict[str, str] = field(default_factory=dict)
     """For a comparator that is the user's own learner, the key of its fits in the store."""
 
-    def save(self, store: Store) -> None:
+    def save(self, store: Store, *, only_answers: bool = False) -> None:
+        """`only_answers` spares the questions and streams, which a run need save only once."""
         facts = {f.name: getattr(self, f.name) for f in fields(self) if f.name not in _FRAMES}
         facts["streams"] = [[s.dataset, s.seed, s.columns] for s in self.streams]
-        arrays: dict[str, Any] = {
-            f"{name}{i}": values
-            for i, stream in enumerate(self.streams)
-            for name in _ARRAYS
-            if (values := getattr(stream, name)) is not None
+        documents = {
+            "record/facts": json.dumps(facts).encode(),
+            "record/predictions": to_parquet(self.predictions),
+            "record/replies": to_parquet(self.replies),
         }
-        np.savez(buffer := io.BytesIO(), **arrays)
-        store.put_documents(
-            {"record/facts": json.dumps(facts).encode(), "record/streams": buffer.getvalue()}
-            | {f"record/{name}": to_parquet(getattr(self, name)) for name in _FRAMES}
-        )
+        if not only_answers:
+            documents["record/questions"] = to_parquet(self.questions)
+            documents["record/streams"] = _to_npz(self.streams)
+        store.documents.put(documents)
 
     @classmethod
     def load(cls, store: Store) -> Self:
         def document(name: str) -> bytes:
-            if (data := store.document(f"record/{name}")) is None:
+            if (data := store.documents.get(f"record/{name}")) is None:
                 raise InputError(
-                    f"The run in {store.path.parent} was killed before it wrote its results. "
-                    "Give its command again: it will resume."
+                    f"The run in {store.folder} has saved no results yet. Unless it has only just "
+                    "begun, give its command again: it will resume."
                 )
             return data
 
@@ -94,19 +90,12 @@ class Record:
         return cls(**facts | {name: pl.read_parquet(document(name)) for name in _FRAMES})
 
 
-def question_frame(cases: Sequence[Case]) -> pl.DataFrame:
-    """A row for each answer, in order, with its `target`, table `row` and running `average`."""
-    parts = []
-    for case in cases:
-        stream, questions = case.stream, case.questions
-        question, query = np.indices((len(questions), questions.count))
-        rows = np.full(len(stream.y), -1) if stream.rows is None else stream.rows
-        columns = [np.full(query.shape, stream.seed), questions.step[question], query]
-        columns += [stream.y[questions.asked], rows[questions.asked]]
-        parts.append([c.ravel() for c in (*columns, running_mean(stream.y, questions))])
-    names = ["seed", "step", "query", "target", "row", "average"]
-    datasets = pl.Series([case.stream.dataset for case in cases])
-    return pl.DataFrame(
-        {"dataset": datasets.gather(np.arange(len(parts)).repeat([len(p[0]) for p in parts]))}
-        | dict(zip(names, map(np.concatenate, zip(*parts, strict=True)), strict=True))
-    ).with_columns(pl.col("row").replace(-1, None))
+def _to_npz(streams: list[Stream]) -> bytes:
+    arrays: dict[str, Any] = {
+        f"{name}{i}": values
+        for i, stream in enumerate(streams)
+        for name in _ARRAYS
+        if (values := getattr(stream, name)) is not None
+    }
+    np.savez(buffer := io.BytesIO(), **arrays)
+    return buffer.getvalue()

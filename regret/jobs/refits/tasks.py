@@ -15,10 +15,11 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from regret.engine.work import numeric_versions
-from regret.learners.base import Learner, as_numbers, fast_answers
+from regret.learners.base import Learner, as_numbers, describe_failure, fast_answers
 from regret.learners.fast import FastPath
+from regret.learners.fingerprint import numeric_versions
 from regret.questions import Case
+from streams.errors import describe
 from streams.stream import Floats
 
 TOLERANCE = 1e-6
@@ -88,7 +89,7 @@ class Task:
                 answers[question] = as_numbers(answer, case.questions.count)
             except Exception as error:
                 done[question] = False
-                outcome.error = outcome.error or describe(error, case, question)
+                outcome.error = outcome.error or describe_failure(error, case, question)
         if self.check and (gap := disagreement(quick, answers, case.stream.y)) > TOLERANCE:
             outcome.fast_path_fault = f"it differed from a refit by {gap:.1g}"
         outcome.answers.append(answers)
@@ -100,14 +101,6 @@ def disagreement(fast: Floats, plain: Floats, targets: Floats) -> float:
     """The largest relative gap between predictions that both have made."""
     scale = np.maximum(np.maximum(abs(plain), targets.std()), np.finfo(float).tiny)
     return float(np.nan_to_num(abs(fast - plain) / scale).max(initial=0))
-
-
-def describe(error: BaseException, case: Case | None = None, question: int = 0) -> str:
-    text = f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
-    if case is None:
-        return text
-    stream = case.stream
-    return f"{text} ({stream.dataset}, seed {stream.seed}, step {case.questions.step[question]})"
 
 
 @contextmanager

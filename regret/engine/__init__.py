@@ -1,1 +1,0 @@
-"""Answers the questions that the store cannot: in workers, on a cluster or on the loop."""

@@ -1,0 +1,122 @@
+"""One learner's refits: which are pending, and what they are expected to cost."""
+
+from collections import deque
+
+import numpy as np
+
+from regret.jobs.cases import Cases
+from regret.jobs.refits.tasks import Outcome, Task
+from regret.jobs.stored import Piece, StoredAnswers, identity_of, store_key
+from regret.learners.base import Learner
+from regret.learners.fingerprint import pickled
+from regret.store import Store
+from streams.errors import InputError, describe
+from streams.stream import Floats
+
+SHORTEST_TASK = 0.1
+_CHECKED_SIZES = (6, 40, 200)
+
+
+class Refits:
+    """A learner's answers, by its fast path for as long as that can be trusted."""
+
+    def __init__(
+        self,
+        learner: Learner,
+        cases: Cases,
+        store: Store,
+        *,
+        fast: bool,
+        milliseconds: float | None,
+    ) -> None:
+        self.learner, self.cases, self.milliseconds = learner, cases, milliseconds
+        self.identity, self._store = identity_of(learner), store
+        self.crashes = 0
+        self.fast = fast and learner.fast_path() is not None
+        self.distrusted = ""
+        """Why its fast path is not used, if that failed a check."""
+        self._fast_key = store_key(self.identity, fast=True)
+        if self.fast and (reason := store.documents.get(f"distrusted/{self._fast_key}")):
+            self.fast, self.distrusted = False, reason.decode()
+        self.answers = StoredAnswers(store_key(self.identity, fast=self.fast), cases, store)
+
+    def distrust(self, reason: str) -> None:
+        """Drop all of the fast path's results, and refit plainly from now on."""
+        self._store.documents.put({f"distrusted/{self._fast_key}": reason.encode()})
+        self._store.predictions.drop(self._fast_key)
+        self.fast, self.distrusted = False, reason
+        self.answers = StoredAnswers(store_key(self.identity), self.cases, self._store)
+
+
+class Backlog:
+    """A learner's pending questions, with a running estimate of what they cost."""
+
+    def __init__(self, refits: Refits) -> None:
+        self.refits = refits
+        try:
+            self.learner = pickled(refits.learner)
+        except Exception as error:
+            message = f"{refits.learner.name} cannot be sent to a worker: {describe(error)}"
+            raise InputError(message) from None
+        self.refill()
+
+    def refill(self) -> None:
+        refits = self.refits
+        pending = refits.answers.pending()
+        if refits.learner.in_order:  # Its state has to be built up again from the first step.
+            pending = [Piece(n, np.arange(len(refits.cases[n].questions))) for n, _ in pending]
+        self.pieces = deque(pending)
+        self.pace = (refits.milliseconds or 20) / 1000
+        """Seconds for each unit."""
+        # Updating costs the same at any step. The tree paths gain about 25 times.
+        self._flat = refits.fast and self.pace < 0.01
+        if refits.fast:
+            self.pace = 1.5e-6 if self._flat else self.pace / 25
+        self.units = sum(self._units(piece).sum() for piece in self.pieces)
+        self.measured = False
+
+    def _units(self, piece: Piece) -> Floats:
+        """What each question costs, beside one with 250 examples."""
+        questions = self.refits.cases[piece.case].questions
+        examples = questions.stop[piece.questions] - questions.start[piece.questions]
+        return np.ones(len(examples)) if self._flat else (100 + examples) / 350
+
+    @property
+    def seconds(self) -> float:
+        return float(self.units * self.pace) if self.pieces else 0.0
+
+    def take(self, seconds: float) -> list[Piece]:
+        allowance = (seconds if self.measured else SHORTEST_TASK) / self.pace
+        taken, spent = [], 0.0
+        while self.pieces and spent < allowance:
+            number, which = piece = self.pieces.popleft()
+            costs = self._units(piece).cumsum()
+            count = int(np.searchsorted(costs, allowance - spent)) + 1
+            if count < len(which) and not self.refits.learner.in_order:
+                self.pieces.appendleft(Piece(number, which[count:]))
+                which = which[:count]
+            taken.append(Piece(number, which))
+            spent += costs[len(which) - 1]
+        self.units -= spent
+        return taken
+
+    def settle(self, pieces: list[Piece], outcome: Outcome) -> None:
+        """Take back what a task postponed, and learn from what the rest of it cost."""
+        units = 0.0
+        for piece, later in reversed([*zip(pieces, outcome.postponed, strict=True)]):
+            costs = self._units(piece)
+            units += costs[~later].sum()
+            if later.any():
+                self.pieces.appendleft(Piece(piece.case, piece.questions[later]))
+                self.units += costs[later].sum()
+        pace = max(outcome.seconds / units, 1e-9)
+        self.pace = (self.pace + pace) / 2 if self.measured else pace
+        self.measured = True
+
+    def check(self) -> Task:
+        """A few of the run's own questions, the same ones at every resumption."""
+        cases, samples = self.refits.cases, []
+        for turn, size in enumerate(_CHECKED_SIZES):
+            case = cases[turn * (len(cases) - 1) // (len(_CHECKED_SIZES) - 1)]
+            samples.append(case.part(abs(case.questions.stop - size).argsort(kind="stable")[:1]))
+        return Task(self.learner, fast=True, cases=samples, check=True)

@@ -1,0 +1,63 @@
+"""Keeps a run's manifest entry and record up to date, for those who read its folder meanwhile."""
+
+import asyncio
+import time
+from collections.abc import Callable, Sequence
+
+from analysis.text import dollars
+from regret.jobs.base import Job, Resources, with_answers
+from regret.store.manifest import Tally
+from regret.store.record import Record
+
+_LEAST_PAUSE = 1.0
+_PAUSE_FOR_EACH_SECOND = 100
+"""However large the study, keeping up takes about a hundredth of its time."""
+
+
+class Journal:
+    def __init__(self, outline: Record, resources: Resources) -> None:
+        self._outline, self._resources, self._store = outline, resources, resources.store
+        self._jobs: list[Job] = []
+        self._entry: int | None = None
+        self._recorded: list[Tally] | None = None
+        """How far the learners had got when the record was last saved."""
+
+    def watch(self, jobs: Sequence[Job]) -> None:
+        """List these jobs too. The run enters the manifest with its first."""
+        self._jobs += jobs
+        if self._entry is None:
+            self._entry = self._store.manifest.begin(self._outline.command, self._outline.study)
+        self.save_tallies()
+
+    async def keep_up(self) -> None:
+        """Until cancelled."""
+        async with asyncio.TaskGroup() as group:
+            group.create_task(_repeat(self.save_tallies))
+            group.create_task(_repeat(self._save_if_changed))
+
+    def save_tallies(self, outcome: str | None = None) -> None:
+        if self._entry is not None:
+            self._store.manifest.update(self._entry, [job.tally() for job in self._jobs], outcome)
+
+    def _save_if_changed(self) -> None:
+        if self._recorded != [job.tally() for job in self._resources.jobs]:
+            self.save_record(why_left="the run had not finished")
+
+    def save_record(self, *, why_left: str) -> Record:
+        jobs = self._resources.jobs
+        record = with_answers(self._outline, jobs, why_left=why_left)
+        if spent := self._resources.budget.spent:
+            record.notes.append(f"This folder's runs have spent an estimated {dollars(spent)}.")
+        record.save(self._store, only_answers=self._recorded is not None)
+        self._recorded = [job.tally() for job in jobs]
+        return record
+
+
+async def _repeat(action: Callable[[], None]) -> None:
+    seconds = 0.0
+    while True:
+        await asyncio.sleep(max(_LEAST_PAUSE, _PAUSE_FOR_EACH_SECOND * seconds))
+        # Not the clock on the wall, by which a suspended process would seem slow.
+        began = time.thread_time()
+        action()
+        seconds = time.thread_time() - began

@@ -1,0 +1,44 @@
+"""What each request cost. Its worst case is written before it is sent, and stands until settled."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from regret.store.database import Database
+from regret.store.replies import Replies
+
+
+@dataclass(frozen=True)
+class Balance:
+    spent: float = 0.0
+    """Dollars, for the requests that are settled."""
+    held: float = 0.0
+    """Dollars at worst, for those that are in flight or whose cost was never learnt."""
+
+
+class Ledger:
+    def __init__(self, database: Database, replies: Replies) -> None:
+        self._database, self._replies = database, replies
+
+    def hold(self, dollars: float, *, learner: str, request: bytes) -> int:
+        """Returns the entry, for `settle`."""
+        statement = "INSERT INTO ledger (learner, request, held) VALUES (?, ?, ?)"
+        return self._database.write(statement, learner, request, dollars)
+
+    def settle(
+        self, entry: int, dollars: float, *, reply: dict[str, Any] | None, answers: bytes | None
+    ) -> None:
+        """Store the cost together with any reply, and the request that it `answers`, if it does."""
+        with self._database.transaction():
+            self._database.write("UPDATE ledger SET settled = ? WHERE id = ?", dollars, entry)
+            if reply is not None:
+                self._replies.add(answers, reply)
+
+    def total(self) -> float:
+        """All that counts against the folder's budget."""
+        return sum(balance.spent + balance.held for balance in self.balances().values())
+
+    def balances(self) -> dict[str | None, Balance]:
+        """By learner. What was spent in format 1 is under None."""
+        query = """SELECT learner, total(settled), total(CASE WHEN settled IS NULL THEN held END)
+            FROM ledger GROUP BY learner"""
+        return {name: Balance(spent, held) for name, spent, held in self._database.read(query)}

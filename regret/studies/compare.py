@@ -1,0 +1,47 @@
+"""The comparison study: one query after a fixed number of examples, over many seeds."""
+
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from regret.studies.settings import Size
+from regret.studies.study import Study
+
+if TYPE_CHECKING:
+    from analysis.results import Results
+    from regret.questions import Case
+    from regret.run import Run
+    from streams.stream import Source
+
+
+class Compare(Study):
+    """Rank learners by their error after a fixed number of examples.
+
+    >>> Compare(datasets="friedman1", learners="linear,knn_v5", examples=20).examples
+    20
+    """
+
+    command = "compare"
+    default_datasets = "comparison"
+    default_seeds = 100
+    protocol = ("examples",)
+
+    examples: Size = Field(default=50, description="The examples before the one query.")
+
+    def _rows_per_seed(self, rows: int) -> int:
+        return min(self.examples, rows)
+
+    def _cases(self, source: "Source", seeds: range, notes: list[str]) -> "list[Case]":
+        from regret.studies.held_out import fresh_draws
+
+        return fresh_draws(source, seeds, [self.examples], notes)
+
+    async def _analyse(self, run: "Run") -> "Results":
+        from analysis.steps import score
+        from analysis.views import comparison
+        from regret.studies.scoring import context
+        from streams.catalog import RANK_GROUPS
+
+        record = await run.answer()
+        steps = score(record.questions, record.predictions, self.loss)
+        return comparison.analyse(record.questions, steps, RANK_GROUPS, context(record, self))

@@ -1,0 +1,130 @@
+"""`report`: a study's analysis again, from the records of one or several runs."""
+
+import tomllib
+from contextlib import ExitStack, suppress
+from typing import TYPE_CHECKING
+
+from pydantic import Field
+
+from regret.options import Locations, Names, folders
+from regret.studies.catalog import STUDIES
+from regret.studies.command import Command
+from regret.studies.settings import Scoring
+from regret.studies.simulate import Simulate
+from regret.studies.study import Study
+from streams.errors import InputError, setting, unknown
+
+if TYPE_CHECKING:
+    from analysis.results import Results
+    from regret.llm.money import Confirm
+    from regret.progress import Progress
+    from regret.store import Store
+    from regret.store.record import Record
+
+_RESCORING = ("loss", "on_invalid", "comparator", "tolerance", "contrast")
+"""The settings of a study that a report may give anew."""
+
+
+class Report(Scoring, Command):
+    """Rebuild tables and figures from one or several runs, repeating no step.
+
+    What is not given is as in the first run.
+
+    >>> Report(runs=["results/simulate"], loss="squared").loss
+    'squared'
+    """
+
+    command = "report"
+
+    runs: Locations = Field(min_length=1, description="The runs' folders.")
+    learners: Names | None = Field(default=None, description="Only these learners or groups.")
+    datasets: Names | None = Field(default=None, description="Only these datasets or groups.")
+    comparator: str | None = Field(
+        default=None, description=Simulate.model_fields["comparator"].description
+    )
+    tolerance: float | None = Field(default=None, ge=0, description="For a plateau study.")
+
+    async def _execute(
+        self, *, progress: "Progress", confirm: "Confirm | None", write: bool
+    ) -> "Results":
+        import asyncio
+
+        from regret.jobs.base import Resources
+        from regret.jobs.imports import import_jobs, with_imports
+        from regret.jobs.options import JobOptions
+        from regret.outputs import Outputs
+        from regret.run import Run
+        from regret.store import FILE, open_store, read_store
+        from regret.store.record import Record
+        from regret.studies import merging, saving
+
+        runs = {run.resolve(): run for run in folders(self.runs)}
+        in_place = self.folder.resolve() in runs
+        if not in_place and (self.folder / FILE).exists():
+            raise InputError(f"{self.folder} holds another run: choose another {setting('out')}.")
+        outputs = Outputs(self.folder)
+        with ExitStack() as stack:
+            first, *rest = runs.values()
+            others = [stack.enter_context(read_store(run)) for run in rest]
+            stores = [stack.enter_context(read_store(first, others)), *others]
+            records = []
+            for store in stores:
+                record = Record.load(store)
+                records.append(with_imports(record, import_jobs(record, store)))
+            report, study = self._settle(records[0])
+            record = merging.merge(records, [*runs.values()])
+            record = merging.select(record, datasets=self.datasets, learners=self.learners)
+            _note_hedge(record, study, progress)
+            options = JobOptions(workers=self.workers, cluster=self.cluster)
+            run = Run(record, Resources(store=stores[0], options=options, progress=progress))
+            results = await run.conclude(study.analyse)
+            if run.worked:
+                _keep_new_fits(stores[0])
+        if run.interrupted:
+            raise asyncio.CancelledError
+        if write and in_place:
+            own = records[list(runs).index(self.folder.resolve())]
+            # The lock keeps a run from writing the same files. Its study.toml must still repeat it.
+            with open_store(self.folder):
+                outputs.publish(results, own.command, own.study)
+        elif write:
+            settings = report.model_dump(exclude={"out", "runs"}, exclude_none=True)
+            settings["runs"] = [saving.relative(run, self.folder) for run in folders(self.runs)]
+            outputs.publish(results, self.command, saving.as_toml(self.command, settings))
+        return results
+
+    def _settle(self, first: "Record") -> "tuple[Report, Study]":
+        """This report with what it inherits from its first run, and the study that analyses it."""
+        if first.command not in STUDIES:
+            raise unknown("study", first.command, STUDIES, "Upgrade Regret.")
+        kind, stored = STUDIES[first.command], tomllib.loads(first.study)
+        inherited = {name: stored[name] for name in _RESCORING if name in stored}
+        if self.learners:
+            inherited.pop("contrast", None)
+        settings = inherited | self.model_dump(exclude_unset=True, exclude_none=True)
+        rescoring = {name: settings[name] for name in _RESCORING if name in settings}
+        for name in rescoring:
+            if name not in kind.model_fields:
+                raise InputError(f"{setting(name)} does not apply to a {first.command} run.")
+        its_own = kind.model_fields.keys() - Study.model_fields.keys()
+        study = kind(**{name: stored[name] for name in its_own if name in stored} | rescoring)
+        return Report(**settings), study
+
+
+def _note_hedge(record: "Record", study: Study, progress: "Progress") -> None:
+    from regret.learners.catalog import HEDGE
+
+    loss = tomllib.loads(record.study)["loss"]
+    if HEDGE in record.learners and study.loss != loss:
+        record.notes.append(
+            f"hedge's predictions are as its run made them, weighing by {loss} loss."
+        )
+        progress.note(record.notes[-1])
+
+
+def _keep_new_fits(copy: "Store") -> None:
+    """They save the next report time, so a folder that is running or read-only can do without."""
+    from regret.store import open_store
+
+    with suppress(InputError), open_store(copy.folder) as store:
+        copy.predictions.copy_added_to(store.predictions)

@@ -1,0 +1,82 @@
+"""Writing the study file that repeats a run, and any data that it needs."""
+
+import os
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from analysis.steps import to_parquet
+from regret.outputs import DATA_FILE
+from regret.studies.settings import LearnerSpec, StudySettings
+from streams.frames import as_frame
+
+PYTHON_ONLY = "a Python object"
+_LIBRARIES = ("regret-sim", "numpy", "scipy", "scikit-learn", "numba", "polars", "genai-prices")
+_ONCE_ONLY = {"retry_invalid", "reuse"}
+"""Settings whose work is done, and in the store, when the run has been made."""
+
+
+def study_file(study: StudySettings, command: str, folder: Path, names: list[str]) -> str:
+    """The file for the study's own folder. `names` has what each of its `learners` is called."""
+    apart = {"out", "data", "llm", "learners", *_ONCE_ONLY}
+    settings = study.model_dump(exclude=apart, exclude_none=True)
+    settings["learners"] = [*map(_learner, study.learners, names)]
+    settings["llm"] = [llm.model_dump(exclude_unset=True, exclude_none=True) for llm in study.llm]
+    if isinstance(study.data, str | os.PathLike):
+        settings["data"] = relative(Path(study.data), folder)
+    elif study.data is not None:
+        settings |= {"data": DATA_FILE, "target": study.target or "y"}
+    return as_toml(command, settings)
+
+
+def data_files(study: StudySettings) -> dict[str, bytes]:
+    """Data that was given from memory is saved, so that the study file can name it."""
+    if isinstance(study.data, str | os.PathLike | None):
+        return {}
+    return {DATA_FILE: to_parquet(as_frame(study.data, study.target))}
+
+
+def as_toml(command: str, settings: dict[str, Any]) -> str:
+    return tomli_w.dumps({"command": command, "out": ".", **settings, "versions": _versions()})
+
+
+def relative(path: Path, folder: Path) -> str:
+    return Path(os.path.relpath(path.expanduser().resolve(), folder.resolve())).as_posix()
+
+
+@cache
+def _versions() -> dict[str, str]:
+    return {library: version(library) for library in _LIBRARIES}
+
+
+def _learner(spec: LearnerSpec, name: str) -> str | dict[str, Any]:
+    entry = spec.model_dump(exclude={"use"}, exclude_defaults=True)
+    use = spec.use
+    if not isinstance(use, str):
+        use, params = _importable(use)
+        entry = {"name": name, **entry, "params": params | spec.params}
+    try:
+        tomli_w.dumps(entry)
+    except TypeError:
+        use, entry = PYTHON_ONLY, {"name": name}
+    return {"use": use, **entry} if entry else str(use)
+
+
+def _importable(thing: Any) -> tuple[str, dict[str, Any]]:
+    """Where to import an object from, and with which parameters, if that can be told."""
+    params: dict[str, Any] = {}
+    if hasattr(thing, "get_params") and not isinstance(thing, type):
+        try:
+            defaults = type(thing)().get_params(deep=False)
+        except TypeError:
+            return PYTHON_ONLY, {}
+        given = thing.get_params(deep=False)
+        params = {key: v for key, v in given.items() if repr(v) != repr(defaults.get(key))}
+        thing = type(thing)
+    module, name = getattr(thing, "__module__", ""), getattr(thing, "__qualname__", "<")
+    if module == "__main__" or "<" in name or hasattr(thing, "__self__"):
+        return PYTHON_ONLY, {}
+    return f"{module}:{name}", params

@@ -1,0 +1,134 @@
+"""The online study: each example is predicted from those before it, and regret is summed."""
+
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+from pydantic import Field, model_validator
+
+from regret.studies.settings import Size
+from regret.studies.study import Study
+from streams.errors import InputError, setting
+
+if TYPE_CHECKING:
+    from analysis.results import Results
+    from regret.learners.hedge import Hedge
+    from regret.questions import Case
+    from regret.run import Run
+    from regret.store.record import Record
+    from streams.stream import Source
+
+
+class Simulate(Study):
+    """Stream examples to every learner, and measure how its regret grows.
+
+    >>> Simulate(datasets="friedman1", learners=["linear", "knn_v5"], steps=200).steps
+    200
+    """
+
+    command = "simulate"
+    default_datasets = "online"
+    default_seeds = 3
+    protocol = ("delay", "window")
+
+    steps: Size = Field(default=100, description="Online steps.")
+    comparator: str | None = Field(
+        default=None,
+        description=(
+            "hindsight, cross-fitted, truth, best-learner, a supervised learner's name, or none. "
+            "Default: hindsight; cross-fitted on real or noisy data; truth under drift."
+        ),
+    )
+    shuffle: bool = Field(
+        default=False, description="Give a table's rows a new order for each seed."
+    )
+    delay: int = Field(default=0, ge=0, description="Labels arrive this many steps late.")
+    window: int | None = Field(
+        default=None, ge=1, description="Show only this many latest examples."
+    )
+    drift: Literal["abrupt", "gradual"] | None = Field(
+        default=None, description="Move synthetic data to a second concept."
+    )
+    drift_at: int | None = Field(
+        default=None, ge=1, description="Where it begins. Default: half-way."
+    )
+    drift_width: int | None = Field(
+        default=None,
+        ge=1,
+        description="The steps that gradual drift takes. Default: a quarter of all.",
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.delay >= self.steps:
+            raise ValueError(f"{setting('delay')} must be less than {setting('steps')}")
+        if self.drift_at and not self.drift:
+            raise ValueError(f"{setting('drift_at')} needs {setting('drift')}")
+        if self.drift_width and self.drift != "gradual":
+            raise ValueError(f"{setting('drift_width')} needs {setting('drift', 'gradual')}")
+        return self
+
+    def _defaults(self) -> dict[str, Any]:
+        defaults = {}
+        if self.drift:
+            defaults["drift_at"] = self.drift_at or max(self.steps // 2, 1)
+        if self.drift == "gradual":
+            defaults["drift_width"] = self.drift_width or max(self.steps // 4, 1)
+        return defaults
+
+    def _sources(self, notes: list[str]) -> "list[Source]":
+        from regret.studies import datasets
+        from streams.synthetic import Drift
+
+        drift = Drift(self.drift_at, self.drift_width or 1) if self.drift_at else None
+        return datasets.sources(self, notes, shuffle=self.shuffle, drift=drift)
+
+    def _hedge(self) -> "Hedge":
+        from regret.learners.hedge import Hedge
+
+        return Hedge(loss=self.loss, delay=self.delay)
+
+    def _rows_per_seed(self, rows: int) -> int:
+        return min(self.steps, rows)
+
+    def _cases(self, source: "Source", seeds: range, notes: list[str]) -> "list[Case]":
+        from regret.questions import Case, Questions
+
+        name, rows = source.name, source.size
+        steps = min(self.steps, rows - 1) if rows else self.steps
+        if steps < self.steps:
+            notes.append(f"{name} has {rows:,} rows, so it runs for {steps:,} steps.")
+        elif rows and rows > steps + 1:
+            all_steps = setting("steps", rows - 1)
+            notes.append(f"{name}: using {steps + 1:,} rows; {all_steps} would use all.")
+        if len(seeds) < (self.seeds or 1):
+            notes.append(
+                f"{name} is streamed once, in order; {setting('shuffle')} gives an order for each "
+                "seed."
+            )
+        if steps <= self.delay:
+            raise InputError(f"{name} has too few rows for {setting('delay', self.delay)}.")
+        questions = Questions.online(steps, self.delay, self.window)
+        return [Case(source.online(seed, steps + 1), questions) for seed in seeds]
+
+    def _add_to_record(
+        self, record: "Record", sources: "list[Source]", cases: "list[Case]"
+    ) -> None:
+        from regret.studies.comparators import default_rule
+
+        record.streams = [case.stream for case in cases]
+        record.comparators = {source.name: default_rule(source) for source in sources}
+
+    async def _analyse(self, run: "Run") -> "Results":
+        from analysis.steps import score
+        from analysis.views import online
+        from regret.studies.comparators import Comparators
+        from regret.studies.scoring import context
+
+        comparators = Comparators(run, self.comparator)
+        record = await run.answer(comparators.jobs)
+        chosen = comparators.choose(record, self.loss)
+        steps = score(record.questions, record.predictions, self.loss)
+        results = online.analyse(
+            record.questions, steps, chosen.losses, comparators.rules, context(record, self)
+        )
+        results.notes, results.problems = chosen.notes, chosen.problems
+        return results
