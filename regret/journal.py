@@ -35,9 +35,10 @@ class Journal:
             group.create_task(_repeat(self.save_tallies))
             group.create_task(_repeat(self._save_if_changed))
 
-    def save_tallies(self, outcome: str | None = None) -> None:
+    def save_tallies(self, *, outcome: str | None = None, error: str = "") -> None:
         if self._entry is not None:
-            self._store.manifest.update(self._entry, [job.tally() for job in self._jobs], outcome)
+            tallies = [job.tally() for job in self._jobs]
+            self._store.manifest.update(self._entry, tallies, outcome=outcome, error=error)
 
     def _save_if_changed(self) -> None:
         if self._recorded != [job.tally() for job in self._resources.jobs]:

@@ -161,10 +161,10 @@ async def run_plan(
                 outputs.publish(results, run.record.command, run.record.study, plan.files())
         except Exception as error:
             with suppress(InputError):  # The store itself may be what failed.
-                run.journal.save_tallies(f"failed: {error}")
+                run.journal.save_tallies(outcome="failed", error=str(error))
             raise
         ending = "complete" if results.complete else "incomplete"
-        run.journal.save_tallies(run.interrupted or ending)
+        run.journal.save_tallies(outcome=run.interrupted or ending)
     if run.interrupted:
         if write:
             progress.note(f"{results.steps.height:,} predictions are in {plan.folder}.")

@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,6 +44,16 @@ def paper():
 
 
 @pytest.fixture
+def fits(monkeypatch):
+    """The sizes of the lasso fits made in this process."""
+    from sklearn.linear_model import Lasso
+
+    sizes, fit = [], Lasso.fit
+    monkeypatch.setattr(Lasso, "fit", lambda self, X, y: sizes.append(len(y)) or fit(self, X, y))
+    return sizes
+
+
+@pytest.fixture
 def server():
     server = FakeServer()
     yield server
@@ -75,6 +86,17 @@ def predictions(results, learner):
 
 def row(results, learner, **where):
     return results.summary.filter(learner=learner, **where).row(0, named=True)
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+def contents(folder):
+    return {file: file.read_bytes() for file in Path(folder).rglob("*") if file.is_file()}
 
 
 def command(line, *more):

@@ -7,7 +7,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import regret
 from regret.learners import catalog
-from regret.learners.base import reveal
+from regret.learners.base import Learner, reveal
 from regret.learners.hedge import hedge
 from regret.questions import Case, Questions
 from streams.synthetic import Synthetic
@@ -29,6 +29,32 @@ def test_the_suite_catches_what_it_should():
     calls = []
     with pytest.raises(AssertionError, match="keeps state"):
         regret.check_learner(lambda history, query: calls.append(1) or len(calls))
+    with pytest.raises(AssertionError, match=r"duplicate rows.*ZeroDivisionError"):
+        regret.check_learner(
+            lambda h, query: 1 / float(h.X[-1, 0] - query[0]),
+        )
+
+    async def fails(history, query):
+        return history.y[1]
+
+    with pytest.raises(AssertionError, match=r"one example.*IndexError"):
+        regret.check_learner(fails)
+
+
+class PeeksAtItsTarget(Learner):
+    def answer(self, case):
+        return iter(case.stream.y[case.questions.asked])
+
+
+class PeeksOnItsFastPath(Learner):
+    def fast_path(self):
+        return lambda X, y, questions, seed: np.full((len(questions), 1), X.mean())
+
+
+@pytest.mark.parametrize("learner", [PeeksAtItsTarget, PeeksOnItsFastPath])
+def test_the_suite_catches_a_look_ahead(learner):
+    with pytest.raises(AssertionError, match="looks ahead"):
+        regret.check_learner(learner())
 
 
 def test_nothing_handed_to_a_learner_leads_to_a_later_example():

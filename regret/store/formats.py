@@ -22,7 +22,7 @@ _TABLES = (
         name TEXT NOT NULL, part INTEGER NOT NULL, data BLOB NOT NULL, PRIMARY KEY (name, part))""",
     """CREATE TABLE runs (
         id INTEGER PRIMARY KEY, command TEXT NOT NULL, study TEXT NOT NULL, process TEXT,
-        started REAL, updated REAL, outcome TEXT)""",
+        started REAL, updated REAL, outcome TEXT, error TEXT NOT NULL DEFAULT '')""",
     """CREATE TABLE progress (
         run INTEGER NOT NULL, learner TEXT NOT NULL, purpose TEXT NOT NULL, done INTEGER NOT NULL,
         remaining INTEGER NOT NULL, why TEXT NOT NULL)""",
@@ -87,6 +87,8 @@ def _list_format_1_run(connection: sqlite3.Connection) -> None:
         for problem in facts["problems"]:
             if found := re.fullmatch(pattern, problem):
                 remaining, why = int((found[1] or "0").replace(",", "")), found[2].rstrip(".")
+        if learner == "hedge" and facts["problems"]:  # It had no problem of its own.
+            remaining = max(done.values(), default=0) - done.get(learner, 0)
         connection.execute(
             "INSERT INTO progress VALUES (?, ?, '', ?, ?, ?)",
             (run, learner, done.get(learner, 0), remaining, why),

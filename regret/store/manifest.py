@@ -14,7 +14,8 @@ from analysis.text import printable
 from regret.store.database import Database
 
 RUNNING, KILLED = "running", "killed"
-ELSEWHERE = "running on another machine, or killed there"
+ELSEWHERE = "on another machine"
+"""Whether it still runs there can be told only by when it was last heard from."""
 
 
 @dataclass(frozen=True)
@@ -37,6 +38,8 @@ class ListedRun:
     """The text of its study.toml."""
     state: str
     """That it is running, or how it ended."""
+    error: str
+    """If it failed, the message."""
     started: float | None
     updated: float | None
     """When it was last heard from, in seconds since 1970. Format 1 kept no times."""
@@ -57,28 +60,35 @@ class Manifest:
                 statement, command, study, _process(os.getpid()), time.time()
             )
 
-    def update(self, run: int, tallies: Iterable[Tally], outcome: str | None = None) -> None:
+    def update(
+        self, run: int, tallies: Iterable[Tally], *, outcome: str | None = None, error: str = ""
+    ) -> None:
+        """A run has no `outcome` until it ends."""
         rows = [(run, t.learner, t.purpose, t.done, t.left, printable(t.why)) for t in tallies]
         with self._database.transaction():
             self._database.write("DELETE FROM progress WHERE run = ?", run)
             self._database.write_many("INSERT INTO progress VALUES (?, ?, ?, ?, ?, ?)", rows)
-            statement = "UPDATE runs SET updated = ?, outcome = ? WHERE id = ?"
-            self._database.write(statement, time.time(), outcome and printable(outcome), run)
+            statement = "UPDATE runs SET updated = ?, outcome = ?, error = ? WHERE id = ?"
+            self._database.write(statement, time.time(), outcome, printable(error), run)
 
     def runs(self) -> list[ListedRun]:
         """Oldest first."""
-        runs = "SELECT id, command, study, process, started, updated, outcome FROM runs ORDER BY id"
+        runs = self._database.read(
+            """SELECT id, command, study, process, started, updated, outcome, error
+            FROM runs ORDER BY id"""
+        )
         tallies = "SELECT learner, done, remaining, why, purpose FROM progress WHERE run = ?"
         return [
             ListedRun(
                 command=command,
                 study=study,
                 state=outcome or _state_of(process),
+                error=error,
                 started=started,
                 updated=updated,
                 tallies=[Tally(*row) for row in self._database.read(tallies, run)],
             )
-            for run, command, study, process, started, updated, outcome in self._database.read(runs)
+            for run, command, study, process, started, updated, outcome, error in runs
         ]
 
 

@@ -1,15 +1,16 @@
 """What a folder's latest run has done and has left, and what the folder has spent."""
 
 import os
+import textwrap
 from dataclasses import dataclass
 from datetime import datetime
 from pathlib import Path
 
 from analysis.tables import Table
-from analysis.text import NOTHING, dollars
+from analysis.text import NOTHING, dollars, one_line
 from regret.store import read_store
 from regret.store.ledger import Balance
-from regret.store.manifest import ListedRun, Tally
+from regret.store.manifest import RUNNING, ListedRun, Tally
 
 _MOST_RUNS_SHOWN = 10
 
@@ -25,7 +26,9 @@ class LearnerStatus:
     held: float
     """Dollars at worst, for requests that are in flight or whose cost was never learnt."""
     state: str
-    """`done`, `running`, or why it stopped."""
+    """`done`; the run's state; or, with a fault of its own, `held up` and at last `stopped`."""
+    why: str
+    """That fault."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,7 +49,12 @@ class Status:
     def text(self, width: int = 80) -> str:
         if not self.runs and not self.learners:
             return "No run has started in this folder."
-        return f"{self._run_table().text(width)}\n\n{self._learner_table().text(width)}"
+        reasons = [f"{each.learner}: {each.why}." for each in self.learners if each.why]
+        if self.runs and self.runs[-1].error:
+            reasons.append(f"The run failed: {self.runs[-1].error}")
+        paragraphs = [textwrap.fill(one_line(text), width) for text in [*reasons, self._money()]]
+        tables = [self._run_table().text(width), self._learner_table().text(width)]
+        return "\n\n".join(filter(None, [*tables, *paragraphs]))
 
     def __repr__(self) -> str:
         return self.text()
@@ -67,16 +75,19 @@ class Status:
             return dollars(amount) if amount else NOTHING
 
         note = "A language model's counts are of requests, and other learners' of steps."
-        if self.spent or self.held:
-            note += (
-                f" The folder has spent {dollars(self.spent)} and holds {dollars(self.held)}, the "
-                "worst case of requests that have had no reply. Both count against its budget."
-            )
         rows = [
             [s.learner, count(s.done), count(s.left), money(s.spent), money(s.held), s.state]
             for s in self.learners
         ]
         return Table("Learners", ["learner", "done", "left", "spent", "held", "state"], rows, note)
+
+    def _money(self) -> str:
+        if self.held:
+            return (
+                f"The folder has spent {dollars(self.spent)}, and holds {dollars(self.held)} as "
+                "the worst case of requests with no reply. Both count against its budget."
+            )
+        return f"The folder has spent {dollars(self.spent)}." if self.spent else ""
 
 
 def load_status(folder: str | os.PathLike[str]) -> Status:
@@ -91,8 +102,8 @@ def load_status(folder: str | os.PathLike[str]) -> Status:
             learners.append(_status(name, tally, balance, _state(tally, runs[-1])))
     for payer, balance in balances.items():
         if balance.spent or balance.held:
-            state = "in an earlier run" if payer else "Regret 0.1 did not record the learner"
-            learners.append(_status(payer or "(any)", None, balance, state))
+            state = "in an earlier run" if payer else "by Regret 0.1"
+            learners.append(_status(payer or "(not recorded)", None, balance, state))
     return Status(runs, learners)
 
 
@@ -104,12 +115,13 @@ def _status(name: str, tally: Tally | None, balance: Balance, state: str) -> Lea
         spent=balance.spent,
         held=balance.held,
         state=state,
+        why=tally.why if tally else "",
     )
 
 
 def _state(tally: Tally, run: ListedRun) -> str:
     if tally.why:
-        return tally.why
+        return "held up" if run.state == RUNNING else "stopped"
     if not tally.left:
         return "done"
     return run.state
