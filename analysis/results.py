@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING
 
 import polars as pl
 
-from analysis.steps import Loss, to_parquet
+from analysis.losses import Loss
+from analysis.steps import to_parquet
 from analysis.tables import Table, defused
 from analysis.text import file_name, printable
 

@@ -1,22 +1,14 @@
 """The table of steps: predictions joined to their targets, and scored."""
 
 import io
-from typing import Any, Literal, TypeVar
 
 import polars as pl
 
-Loss = Literal["absolute", "squared"]
+from analysis.losses import Loss, loss_of
+
 QUESTION = ["dataset", "seed", "step", "query"]
 """The columns that say which prediction is meant."""
 USAGE = ["input_tokens", "cached_tokens", "output_tokens", "cost"]
-
-_Values = TypeVar("_Values", bound=Any)
-
-
-def loss_of(error: _Values, loss: Loss) -> _Values:
-    """For a polars expression, an array or a number."""
-    result: _Values = abs(error) if loss == "absolute" else error * error
-    return result
 
 
 def to_parquet(frame: pl.DataFrame) -> bytes:

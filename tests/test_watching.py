@@ -11,6 +11,7 @@ import polars as pl
 import pytest
 
 import regret
+from analysis.text import dollars
 from regret.store import manifest
 from tests.conftest import command, contents, predictions, shell, study, wait_for
 from tests.fake_server import error
@@ -52,7 +53,7 @@ def test_status_says_what_is_done_and_why_anything_stopped(ask, server):
         "incomplete",
         "mistral:m: HTTP 401: bad key",
         "raises: ZeroDivisionError",
-        f"has spent ${model.spent:.2f}.",
+        f"has spent {dollars(model.spent)}.",
     ):
         assert text in done.stdout
 

@@ -11,9 +11,10 @@ import polars as pl
 
 from analysis.growth import CURVES, Growth, classify_growth
 from analysis.intervals import Floats, mean_interval
+from analysis.losses import loss_of
 from analysis.panel import Panel, unbroken
 from analysis.results import Context, Results
-from analysis.steps import loss_of, with_regret
+from analysis.steps import with_regret
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, interval, number
 from analysis.views.common import View

@@ -2,7 +2,8 @@
 
 import polars as pl
 
-from analysis.steps import QUESTION, loss_of, score
+from analysis.losses import loss_of
+from analysis.steps import QUESTION, score
 from regret.jobs.base import Collected, Entrant, Job, Resources
 from regret.jobs.cases import Cases
 from regret.learners.hedge import Hedge, hedge

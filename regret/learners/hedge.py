@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from analysis.steps import Loss
+from analysis.losses import Loss
 from regret.learners.catalog import HEDGE
 from streams.stream import Floats
 

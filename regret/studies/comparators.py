@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 import polars as pl
 
+from analysis.losses import Loss
 from analysis.panel import MOST_INVALID
-from analysis.steps import QUESTION, Loss, best_of
+from analysis.steps import QUESTION, best_of
 from regret.jobs.base import Entrant
 from regret.jobs.cases import Cases
 from regret.jobs.refits.job import RefitJob

@@ -1,9 +1,10 @@
 """The settings that every study has. Importing this loads nothing heavy."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from analysis.losses import LOSSES
 from regret.jobs.options import JobOptions, WorkerOptions
 from regret.llm.spec import LLM
 from regret.options import CommaSeparated, Names, Options, as_list, split_commas
@@ -11,6 +12,10 @@ from streams.errors import setting
 
 MAX_STEPS = 1_000_000
 Size = Annotated[int, Field(ge=1, le=MAX_STEPS)]
+if TYPE_CHECKING:
+    LossName = str
+else:  # A type checker cannot read the names from the table.
+    LossName = Literal[*LOSSES]
 
 
 class LearnerSpec(Options):
@@ -59,9 +64,7 @@ def _llms(given: Any) -> list[LLM]:
 class Scoring(WorkerOptions):
     """Settings that a report can change without any learner running again."""
 
-    loss: Literal["absolute", "squared"] = Field(
-        default="absolute", description="The loss of an error."
-    )
+    loss: LossName = Field(default="absolute", description="The loss of an error.")
     on_invalid: Literal["average", "drop-run"] = Field(
         default="average",
         description="Charge an invalid step the running mean, or drop its whole seed.",

@@ -1,0 +1,20 @@
+"""The losses that an error can be scored by. Importing this loads nothing heavy."""
+
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+LOSSES: dict[str, Callable[[Any], Any]] = {
+    "absolute": abs,
+    "squared": lambda error: error * error,
+}
+"""Each must work on a polars expression, an array and a number."""
+
+Loss = str
+"""The name of one of the `LOSSES`."""
+
+_Values = TypeVar("_Values")
+
+
+def loss_of(error: _Values, loss: Loss) -> _Values:
+    result: _Values = LOSSES[loss](error)
+    return result
