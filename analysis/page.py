@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import jinja2
 
+from analysis.text import printable
+
 
 def render(
     results: object, images: Sequence[tuple[str, str, int]], command: str, study: str
@@ -15,6 +17,7 @@ def render(
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis"),
         autoescape=True,
+        finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

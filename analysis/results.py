@@ -93,7 +93,9 @@ class Results:
             if frame is not None:
                 yield f"{name}.parquet", to_parquet(frame)
         words = self.summary.select(pl.col(pl.String))
-        safe = [pl.Series(c.name, [v and defused(v) for v in c], pl.String) for c in words]
+        safe = [
+            pl.Series(c.name, [v and defused(printable(v)) for v in c], pl.String) for c in words
+        ]
         yield "summary.csv", self.summary.with_columns(safe).write_csv().encode()
         for name, table in self.tables.items():
             for suffix, text in [

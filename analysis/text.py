@@ -8,8 +8,13 @@ _UNPRINTABLE = re.compile("[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u206
 
 
 def printable(text: str) -> str:
-    """Without the control characters by which a name or a reply could drive a terminal."""
-    return _UNPRINTABLE.sub(" ", text)
+    r"""With the control characters by which a name or a reply could drive a terminal spelt out.
+
+    >>> print(printable("a\tb\x1b[2J\x00"))
+    a b\x1b[2J\x00
+    """
+    spaced = text.replace("\r\n", "\n").replace("\t", " ")
+    return _UNPRINTABLE.sub(lambda match: match[0].encode("unicode_escape").decode(), spaced)
 
 
 def one_line(text: str) -> str:

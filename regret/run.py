@@ -177,7 +177,7 @@ def forecast_plan(plan: Plan, progress: Progress) -> list[Forecast]:
     with _reused(plan) as reused, read_store(plan.folder, reused, missing_ok=True) as store:
         resources = Resources(store=store, options=plan.options, progress=progress)
         return [
-            forecast(LLMJob(entrant, plan.cases, resources).sender)
+            forecast(LLMJob(entrant, plan.cases, resources).curve)
             for entrant in plan.entrants
             if isinstance(entrant.learner, LLMLearner)
         ]

@@ -111,6 +111,8 @@ class FakeServer:
     def __init__(self, delay=0.0, keep=True):
         self.respond = lambda seen: None
         self.delay, self.keep = delay, keep
+        self.listing = None
+        """Its list of models, if it has one."""
         self.seen, self.in_flight, self.most_in_flight = [], 0, 0
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         self.root = f"http://127.0.0.1:{listener.getsockname()[1]}"
@@ -134,6 +136,8 @@ class FakeServer:
         self._loop.close()
 
     async def _handle(self, request):
+        if request.method == "GET":
+            return web.json_response(self.listing, status=200 if self.listing else 404)
         seen = Seen(request.path, dict(request.headers), await request.json(), time.monotonic())
         self.seen.append(seen if self.keep else seen.time)
         self.in_flight += 1

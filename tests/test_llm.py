@@ -20,9 +20,9 @@ PAID = {"budget": 100, "price": [1, 2]}
 @pytest.mark.parametrize("completions", [False, True])
 @pytest.mark.parametrize("provider", [name for name in PROVIDERS if name != "local"])
 def test_every_provider_answers_each_step_with_one_request(ask, server, provider, completions):
-    if completions and provider == "anthropic":
+    if completions and provider in ("anthropic", "mistral"):
         with pytest.raises(regret.InputError, match="no completions route"):
-            ask("anthropic:m", completions=True)
+            ask(f"{provider}:m", completions=True)
         return
     results = ask(f"{provider}:m", completions=completions, **PAID)
     assert np.array_equal(predictions(results, f"{provider}:m"), predictions(results, "last"))
@@ -113,14 +113,30 @@ def test_rejected_fields_are_changed_once_and_what_was_sent_is_recorded(ask, ser
     assert "temperature" in ask(temperature=0.7).problems[0]
 
 
-def test_a_model_that_thinks_is_given_room(ask, server):
+@pytest.mark.parametrize("opening", ["<think>", ""], ids=["tagged", "opened by the template"])
+def test_a_model_that_thinks_is_given_room(ask, server, opening):
     def respond(seen):
         if seen.body["max_tokens"] < 2000:
-            return seen.reply("<think>Let me see", "length")
-        return "<think>Let me see</think> 5"
+            return seen.reply(f"{opening}Let me see", "length")
+        return f"{opening}Let me see</think> 5"
 
     server.respond = respond
     assert set(predictions(ask(), "compatible:m")) == {5} and len(server.seen) == 11
+
+
+def test_a_model_that_only_rambles_is_given_room_once(ask, server):
+    server.respond = lambda seen: seen.reply("Well, well", "length")
+    ask(concurrency=1)
+    ask(steps=12, concurrency=1)
+    assert [seen.body["max_tokens"] for seen in server.seen] == [32, 4096, 25_000, *[32] * 11]
+
+
+def test_a_label_counts_unless_it_is_one_of_the_tables_features(ask, server):
+    labels = iter(["price", "value", "Answer", "rooms"])
+    server.respond = lambda seen: f"{next(labels)}: 7"
+    data = {"value": [1, 2, 3, 4, 5], "rooms": [2, 1, 2, 1, 3], "price": [5, 6, 7, 8, 9]}
+    results = ask(data=data, target="price", concurrency=1)
+    assert results.replies["number"].to_list() == [7, None, 7, None]
 
 
 def test_samples_give_their_median_and_are_stored_one_by_one(ask, server):
@@ -133,7 +149,7 @@ def test_samples_give_their_median_and_are_stored_one_by_one(ask, server):
 
 
 def test_invalid_steps_are_charged_the_average_and_counted(ask, server):
-    server.respond = lambda seen: seen.reply(None) if seen.examples in (3, 9) else None
+    server.respond = lambda seen: "I cannot say" if seen.examples in (3, 9) else None
     settings = {"steps": 30, "comparator": "truth", "learners": "average"}
     results = ask(**settings)
     invalid = results.steps.filter(status="invalid")
@@ -165,6 +181,10 @@ OVERFLOWS = [
     lambda: error(400, "Too long.", code="context_length_exceeded"),
     lambda: error(400, "prompt is too long: 9 tokens > 8 maximum"),
     lambda: error(400, "the request exceeds the available context size"),
+    lambda: error(500, "Requested input length 9 exceeds maximum input length 8"),
+    lambda: error(400, "Input length (9 tokens) exceeds the maximum allowed length (8 tokens)."),
+    lambda: error(413, "Input too large"),
+    lambda: error(400, "Input is too long for requested model."),
     lambda: web.json_response(
         {"detail": "The prompt has 9 tokens, but the model takes at most 8"}, status=400
     ),
@@ -186,41 +206,6 @@ def test_the_curve_ends_where_the_prompt_no_longer_fits(ask, server, overflow):
 def test_a_window_lets_a_model_run_past_its_context(ask, server):
     server.respond = lambda seen: OVERFLOWS[0]() if seen.examples > 8 else None
     assert len(predictions(ask(steps=60, window=8), "compatible:m")) == 60
-
-
-@pytest.mark.parametrize("cut", [lambda tokens: 500, lambda tokens: 260], ids=["clamps", "halves"])
-@pytest.mark.parametrize(
-    "settings",
-    [
-        {"steps": 80},
-        {"steps": 80, "delay": 2},
-        {"steps": 80, "window": 50},
-        {"kind": regret.Plateau, "sizes": "10,20,40,60,80", "llm_queries": 3},
-        {"kind": regret.Compare, "datasets": "original1,friedman1", "examples": 20, "seeds": 9},
-    ],
-    ids=str,
-)
-def test_a_silently_truncated_step_is_never_scored(ask, server, cut, settings):
-    server.respond = lambda seen: (
-        seen.reply("-1", tokens=cut(seen.tokens)) if seen.tokens > 500 else None
-    )
-    results = ask(concurrency=1, **settings)
-    answers, asked = predictions(results, "compatible:m"), len(server.seen)
-    fitting = sum(seen.tokens <= 500 for seen in server.seen)
-    assert -1 not in answers and len(answers) >= fitting - 1 and asked <= 40
-    assert "cut the prompt" in results.notes[-1]
-    ask(**settings)
-    assert len(server.seen) == asked
-
-
-def test_a_token_count_that_never_varies_is_not_truncation(ask, server):
-    server.respond = lambda seen: seen.reply("1", tokens=10)
-    assert len(predictions(ask(steps=60), "compatible:m")) == 60
-
-
-def test_a_change_of_model_is_reported(ask, server):
-    server.respond = lambda seen: seen.reply("1", model="old" if seen.examples < 5 else "new")
-    assert "old (4 replies), new (6 replies)" in ask().notes[0]
 
 
 def test_streams_go_in_order_and_share_the_concurrency(ask, server):
@@ -338,22 +323,6 @@ def test_an_output_limit_of_our_choosing_gives_way_to_the_prompt(ask, server):
     results = ask("openai:m", steps=80, concurrency=1, **PAID)
     assert 1000 - 32 - 20 < results.steps["input_tokens"].max() <= 1000 - 32
     assert len(server.seen) <= len(predictions(results, "openai:m")) + 9
-
-
-def test_a_changing_chat_template_is_not_truncation(ask, server):
-    overheads = itertools.cycle([35, 10, 35, 35, 10, 10, 35])
-    server.respond = lambda seen: seen.reply("1", tokens=seen.tokens + next(overheads))
-    assert len(predictions(ask(steps=60, seeds=4, concurrency=1), "compatible:m")) == 240
-
-
-def test_truncation_in_the_last_steps_or_of_every_prompt_is_caught(ask, server):
-    server.respond = lambda seen: seen.reply("-1", tokens=500) if seen.tokens > 500 else None
-    ask(steps=60, concurrency=1)
-    first_cut = next(seen.examples for seen in server.seen if seen.tokens > 500)
-    assert -1 not in predictions(ask(steps=first_cut + 1, out="short"), "compatible:m")
-    assert (
-        "not even the first" in ask(kind=regret.Compare, datasets="friedman,original5").problems[0]
-    )
 
 
 def test_a_study_files_address_is_not_inherited_by_another_model(ask):

@@ -25,6 +25,7 @@ PASSING = [
     ),
     lambda: web.json_response({"choices": []}),
     lambda: web.json_response([{"error": {"code": 503, "message": "Busy"}}], status=503),
+    lambda: error(402, "", {"Retry-After": "0.001"}, code="in_flight_budget_exhausted"),
     lambda: ConnectionResetError,
     lambda: asyncio.sleep(5),
 ]
@@ -177,3 +178,60 @@ def test_a_failure_that_was_billed_counts_against_the_budget(ask, server):
     server.respond = respond
     results = ask("openrouter:m", steps=30, budget=0.1, price=[10, 30])
     assert not results.complete and 5 < len(server.seen) <= 10
+
+
+@pytest.mark.parametrize(
+    "refusal",
+    [
+        lambda: error(400, "Invalid prompt", code="invalid_prompt"),
+        lambda: error(400, "The response was filtered", code="content_filter"),
+        lambda: error(403, "Your input was flagged", metadata={"reasons": ["violence"]}),
+        lambda: error(400, "In words that nobody has seen before"),
+    ],
+)
+def test_a_refused_prompt_is_an_invalid_step(ask, server, refusal):
+    server.respond = lambda seen: refusal() if seen.examples == 4 else None
+    results, asked = ask(concurrency=1), len(server.seen)
+    assert results.complete and results.steps.filter(status="invalid")["step"].to_list() == [4]
+    assert ask().steps.equals(results.steps) and len(server.seen) == asked <= 11
+
+
+def test_rejections_of_all_longer_prompts_are_not_taken_for_refusals(ask, server):
+    server.respond = lambda seen: error(400, "Unheard of") if seen.examples > 6 else None
+    results = ask(steps=40, seeds=2, concurrency=1)
+    assert len(predictions(results, "compatible:m")) == 12 and "Unheard of" in results.problems[0]
+    assert results.steps.filter(status="invalid").is_empty() and len(server.seen) < 20
+
+
+@pytest.mark.parametrize("failing", [{1}, {4}, {1, 2, 3, 4}, {10}], ids=str)
+def test_prompts_that_always_fail_hold_up_no_other(ask, server, failing):
+    server.respond = lambda seen: error(500, "Oops") if seen.examples in failing else None
+    results = ask(concurrency=1)
+    assert len(predictions(results, "compatible:m")) == 10 - len(failing)
+    assert f"{len(failing)} requests remain: HTTP 500: Oops" in results.problems[0]
+
+
+@pytest.mark.parametrize(
+    "fault", [lambda: error(503, "Away"), lambda: error(502, "Away"), lambda: ConnectionResetError]
+)
+def test_an_outage_is_waited_out_in_full_view(server, capsys, fault):
+    server.respond = lambda seen: fault() if 5 < len(server.seen) < 200 else None
+    settings = {"datasets": "original1", "seeds": 1, "steps": 10, "comparator": "none"}
+    study = regret.Simulate(llm="compatible:m", base_url=server.url, learners="none", **settings)
+    assert study.run(report=False).complete
+    shown = capsys.readouterr().err
+    assert "waiting for the server" in shown and "of up to 0:15:00" in shown and "is back" in shown
+
+
+@pytest.mark.parametrize("settings", [{"patience": 0.2}, {"retries": 2}], ids=str)
+def test_an_outage_that_lasts_too_long_stops_the_model(ask, server, settings):
+    server.respond = lambda seen: error(503, "Away") if len(server.seen) > 5 else None
+    results = ask(steps=100, concurrency=1, **settings)
+    assert "95 requests remain" in results.problems[0] and "Away" in results.problems[0]
+
+
+def test_an_empty_reply_is_asked_again_a_few_times(ask, server):
+    server.respond = lambda seen: "" if len(server.seen) < 3 or seen.examples == 5 else None
+    results = ask(concurrency=1)
+    assert results.steps.filter(status="invalid")["step"].to_list() == [5]
+    assert len(server.seen) == 10 + 2 + 2

@@ -11,7 +11,7 @@ from regret.llm.spec import LLMOptions
 from regret.options import PARAMETERS, Options
 from streams.errors import InputError, flag
 
-_REPEATED = ("llm", "contrast", "params", "reuse")
+_REPEATED = ("llm", "contrast", "params", "header_env", "reuse")
 _POSITIONAL = {"runs": ("DIR...", -1), "file": ("FILE", 1)}
 _VALUES = {
     **dict.fromkeys(
@@ -39,6 +39,8 @@ _VALUES = {
     "price": "IN,OUT",
     "contrast": "A,B",
     "params": "NAME=JSON",
+    "header_env": "NAME=VARIABLE",
+    "afresh": "LABEL",
     "date_format": "FORMAT",
 }
 _FIRST = (
@@ -122,6 +124,9 @@ def given(values: dict[str, Any]) -> dict[str, Any]:
     settings = {name: value for name, value in values.items() if value not in (None, ())}
     if "params" in settings:
         settings["params"] = dict(map(_param, settings["params"]))
+    if "header_env" in settings:
+        pairs = (text.partition("=") for text in settings["header_env"])
+        settings["header_env"] = {name: variable for name, _, variable in pairs}
     return settings
 
 

@@ -20,8 +20,12 @@ class AwaitedJob(Job):
     def __init__(self, entrant: Entrant, cases: Cases, resources: Resources) -> None:
         super().__init__(entrant, cases, resources)
         self._learner: AsyncFunction = entrant.learner
-        self.identity = identity_of(self._learner)
+        self._identity = identity_of(self._learner)
         self._answers = StoredAnswers(store_key(self.identity), cases, resources.store)
+
+    @property
+    def identity(self) -> str:
+        return self._identity
 
     def tally(self) -> Tally:
         return self._answers.tally(self.name)

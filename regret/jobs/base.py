@@ -67,12 +67,15 @@ class Job(ABC):
     name: str
     kind: str
     """`llm`, `imported`, `supervised` or `heuristic`: where reports put it."""
-    identity: str
-    """Equal for two jobs only if a report may pool their predictions."""
 
     def __init__(self, entrant: Entrant, cases: Cases, resources: Resources) -> None:
         self.entrant, self.cases, self.resources = entrant, cases, resources
         self.name, self.kind = entrant.learner.name, entrant.learner.kind
+
+    @property
+    @abstractmethod
+    def identity(self) -> str:
+        """Equal for two jobs only if a report may pool their predictions."""
 
     @abstractmethod
     def tally(self) -> Tally:

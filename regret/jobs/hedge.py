@@ -21,7 +21,10 @@ class HedgeJob(Job):
         super().__init__(entrant, cases, resources)
         self._hedge: Hedge = entrant.learner
         self._experts = list(resources.jobs)
-        self.identity = repr((self._hedge.loss, sorted(job.identity for job in self._experts)))
+
+    @property
+    def identity(self) -> str:
+        return repr((self._hedge.loss, sorted(job.identity for job in self._experts)))
 
     def tally(self) -> Tally:
         mixed = sum(steps.height for steps in self._shared_steps()) // len(self._experts)

@@ -2,6 +2,7 @@
 
 import hashlib
 from dataclasses import replace
+from functools import cached_property
 
 import polars as pl
 
@@ -23,7 +24,10 @@ class ImportJob(Job):
 
     def __init__(self, name: str, predictions: pl.DataFrame) -> None:
         self.name, self._predictions = name, predictions
-        self.identity = hashlib.sha256(predictions.sort(QUESTION).write_csv().encode()).hexdigest()
+
+    @cached_property
+    def identity(self) -> str:
+        return hashlib.sha256(self._predictions.sort(QUESTION).write_csv().encode()).hexdigest()
 
     def tally(self) -> Tally:
         return Tally(self.name, done=self._predictions.height, left=0)

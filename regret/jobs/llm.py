@@ -1,6 +1,5 @@
 """A language model's answers: its replies, from the store or from its provider."""
 
-import collections
 import itertools
 import json
 import statistics
@@ -13,12 +12,13 @@ from analysis.steps import QUESTION, USAGE, total
 from regret.jobs.base import Collected, Entrant, Job, Resources
 from regret.jobs.cases import Cases
 from regret.llm.client import Client
+from regret.llm.curve import Curve
 from regret.llm.dialect import Dialect
 from regret.llm.forecast import authorise
 from regret.llm.learner import LLMLearner
-from regret.llm.reply import Reply
-from regret.llm.sender import Sender
+from regret.llm.sender import Sender, connect
 from regret.llm.series import Series
+from regret.llm.truncation import Findings
 from regret.progress import Counter
 from regret.store.manifest import Tally
 from regret.store.record import REPLIES
@@ -31,68 +31,83 @@ class LLMJob(Job):
     def __init__(self, entrant: Entrant, cases: Cases, resources: Resources) -> None:
         super().__init__(entrant, cases, resources)
         self._learner: LLMLearner = entrant.learner
-        self.identity = self._learner.identity
         self._dialect_document = f"dialect/{self._learner.dialect_key}"
+        self._findings_document = f"context/{self._learner.dialect_key}"
+        dialects = self._documents(self._dialect_document)
+        guess = Dialect.first_guess(self._learner.llm, self._learner.explained)
         client = Client(
             self._learner,
-            dialect=self._known_dialect(),
-            on_new_dialect=self._keep_dialect,
+            dialect=Dialect.loads(dialects[0]) if dialects else guess,
+            on_new_dialect=lambda dialect: self._keep(self._dialect_document, dialect.dumps()),
             budget=resources.budget,
             endpoints=resources.endpoints,
         )
-        self.sender = Sender(client, cases, self._stored_reply)
+        self.curve = Curve(
+            client,
+            cases,
+            store=resources.store.replies,
+            findings=Findings.loads(self._documents(self._findings_document)),
+            on_findings=lambda findings: self._keep(self._findings_document, findings.dumps()),
+        )
+        if resources.store.reused:  # The folder must stand alone.
+            self._keep(self._dialect_document, client.dialect.dumps())
+            self.curve.keep_findings()
         if resources.options.retry_invalid:
-            self.sender.forget_invalid()
+            self.curve.forget_invalid()
         self._ended = False
 
-    def _stored_reply(self, request: bytes) -> Reply | None:
-        stored = self.resources.store.replies.get(request)
-        return Reply(**stored) if stored else None
+    @property
+    def identity(self) -> str:
+        return f"{self._learner.identity} {self.curve.client.served.weights}".rstrip()
 
-    def _known_dialect(self) -> Dialect:
-        store = self.resources.store
-        if known := store.documents.get(self._dialect_document):
-            return Dialect.loads(known)
-        for other in store.reused:
-            if known := other.documents.get(self._dialect_document):
-                self._keep_dialect(dialect := Dialect.loads(known))
-                return dialect
-        return Dialect.first_guess(self._learner.llm, self._learner.explained)
+    def _documents(self, name: str) -> list[bytes]:
+        """The folder's own first."""
+        stores = [self.resources.store, *self.resources.store.reused]
+        return [data for store in stores if (data := store.documents.get(name))]
 
-    def _keep_dialect(self, dialect: Dialect) -> None:
-        self.resources.store.documents.put({self._dialect_document: dialect.dumps()})
+    def _keep(self, name: str, data: bytes) -> None:
+        self.resources.store.documents.put({name: data})
 
     @classmethod
     def prepare(cls, jobs: Sequence[Self], resources: Resources) -> None:
         for job in jobs:
-            job.sender.connect()
-        authorise([job.sender for job in jobs], resources.budget, resources.confirm)
+            connect(job.curve)
+        authorise([job.curve for job in jobs], resources.budget, resources.confirm)
 
     async def run(self) -> None:
         progress, llm = self.resources.progress, self._learner.llm
+        pending = len(self.curve.pending())
+        if pending and llm.provider.wire == "local":
+            progress.note(f"Loading {llm.model_name}.")
+        sender = Sender(
+            self.curve,
+            on_reply=Counter(progress, self.name, pending).advance,
+            note=lambda text: progress.note(f"{self.name}: {text}"),
+        )
         try:
-            if pending := len(self.sender.pending()):
-                if llm.provider.wire == "local":
-                    progress.note(f"Loading {llm.model_name}.")
-                await self.sender.send_all(on_reply=Counter(progress, self.name, pending).advance)
-                if self.sender.client.stopped:
-                    progress.note(f"{self.name} has stopped; the other learners go on.")
+            await sender.send_all()
         finally:
             self._ended = True
+            self.curve.keep_findings()
+        if self.curve.client.stopped and pending:
+            progress.note(f"{self.name} has stopped; the other learners go on.")
 
     def tally(self) -> Tally:
-        series = self.sender.concluded() if self._ended else self.sender.series
+        curve = self.curve
+        series = curve.concluded() if self._ended else curve.series
         done = sum(len(each.replies()) for each in series)
         left = sum(len(each.pending()) for each in series)
         why = ""
-        if all(each.end == 0 for each in series):
-            why = f"not even the first prompt fits: {series[0].why_ended[:400]}"
+        if all(each.end.index == 0 for each in series):
+            why = f"not even the first prompt fits: {series[0].end.why[:400]}"
         elif left:
-            why = (self.sender.client.stopped or self.sender.failure)[:500].rstrip(".")
+            why = (curve.client.stopped or curve.failure)[:500].rstrip(".")
+        elif curve.client.model_has_changed:
+            why = curve.client.stopped
         return Tally(self.name, done=done, left=left, why=why)
 
     def collect(self) -> Collected:
-        series = self.sender.concluded()
+        series = self.curve.concluded()
         rows = [row for each in series for row in self._reply_rows(each)]
         replies = pl.DataFrame(rows, schema=REPLIES | {"prediction": pl.Float64})
         steps = replies.group_by(*QUESTION, "learner").agg(
@@ -112,7 +127,7 @@ class LLMJob(Job):
             replies = [request.reply for request in samples if request.reply]
             if len(replies) < self._learner.llm.samples:
                 continue
-            numbers = [reply.number(self._learner.explained) for reply in replies]
+            numbers = [reply.number(series.reading) for reply in replies]
             valid = [number for number in numbers if number is not None]
             step = {
                 "dataset": stream.dataset,
@@ -133,18 +148,23 @@ class LLMJob(Job):
 
     def _notes(self, series: list[Series]) -> list[str]:
         notes, replies = [], [reply for each in series for reply in each.replies()]
-        if ended := [each for each in series if each.why_ended]:
-            first = min(each.first_step_left_out for each in ended)
+        if ended := [each for each in series if each.end.why]:
+            first = min(each.step_of(each.requests[each.end.index]) for each in ended)
             notes.append(
                 f"{self.name} ran out of context on {len(ended)} of {len(series)} streams, "
-                f"first at step {first}, and ends there ({ended[0].why_ended[:300]})."
+                f"first at step {first}, and ends there ({ended[0].end.why[:300]})."
             )
-        models = collections.Counter(reply.model for reply in replies if reply.model)
-        if len(models) > 1:
-            shares = ", ".join(f"{model} ({count:,} replies)" for model, count in models.items())
-            notes.append(f"{self.name}: the model that answered changed: {shares}.")
-        if any(not reply.input_tokens for reply in replies):
+        client, answered = self.curve.client, [reply for reply in replies if not reply.refused]
+        if self.curve.judge.findings.blind or any(not reply.input_tokens for reply in answered):
             notes.append(f"{self.name} reports no prompt tokens, so truncation cannot be noticed.")
-        if replies and self.sender.client.dialect.temperature is None:
-            notes.append(f"{self.name} takes no temperature, so it ran at its own and not at 0.")
+        if (
+            replies
+            and client.dialect.temperature is None
+            and "temperature" not in client.llm.params
+        ):
+            notes.append(
+                f"{self.name} takes no temperature, so it was sampled at its own, not at 0."
+            )
+        elif replies and not client.traits.obeys_temperature:
+            notes.append(f"{self.name} ignores the temperature, so it was sampled at its own.")
         return notes

@@ -12,6 +12,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike
 
+from regret.credentials import blanked, resolved
 from regret.learners import catalog
 from regret.learners.base import History, Learner, as_numbers, reveal
 from regret.learners.estimator import Estimator
@@ -78,10 +79,10 @@ def resolve(
     use: Any, name: str = "", params: Mapping[str, Any] | None = None, min_examples: int = 1
 ) -> AnyLearner:
     """The learner for a catalog name, a `package.module:name`, or a Python object."""
-    thing, params = use, dict(params or {})
+    thing, params = use, resolved(params or {})
     if isinstance(use, str):
         # Changed, a catalog learner must not pass for the original in a table.
-        changes = " ".join(f"{key}={value}" for key, value in params.items())
+        changes = " ".join(f"{key}={value}" for key, value in blanked(params).items())
         thing = _find(use)
         name = name or (f"{use}({changes})" if params else use)
     try:

@@ -1,5 +1,6 @@
-"""Gets one reply from one model: within its limits and the budget, through transient faults."""
+"""Gets one reply from one model: within its limits and the budget, in a dialect that it accepts."""
 
+import asyncio
 import math
 import re
 from collections.abc import Callable
@@ -9,31 +10,45 @@ from typing import Protocol
 import tenacity
 
 from regret.llm.dialect import Dialect
-from regret.llm.faults import Fatal, Fault, Overflow, Rejected, Transient, Unreachable
+from regret.llm.faults import CapTooHigh, Fatal, Fault, Overflow, Refused, Rejected
 from regret.llm.learner import LLMLearner
 from regret.llm.limits import Gate, Pace
-from regret.llm.money import Budget, Charge, Price
-from regret.llm.reply import Reply
+from regret.llm.meter import LEAST_CAP, Meter
+from regret.llm.money import Budget, Charge
+from regret.llm.providers import traits_of
+from regret.llm.reply import Reading, Reply
+from regret.llm.series import Request
+from regret.llm.served import Served
+from streams.errors import setting
 
 BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
-_TRIES_AT_A_SILENT_ADDRESS = 3
-_TEMPLATE_TOKENS = 64
-_LEAST_CAP = 32
+_TRIES_FOR_SOME_TEXT = 3
+
+
+def pause(tries: int) -> float:
+    """Seconds to wait after so many failures. The gate adds any wait that the server asked for."""
+    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+    state.attempt_number = tries
+    return BACK_OFF(state)
 
 
 class Backend(Protocol):
     async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply: ...
+
+    async def weights(self) -> str:
+        """For `Served`. It answers from memory, unless they may have changed."""
 
     async def close(self) -> None: ...
 
 
 @dataclass
 class Endpoints:
-    """The limits that a run's models share, by the address and the model that they go to."""
+    """What a run's learners share, by the address and the model that they go to."""
 
     gates: dict[tuple[str, int], Gate] = field(default_factory=dict)
     paces: dict[tuple[str, str, int | None, int | None], Pace] = field(default_factory=dict)
-    claimed: set[bytes] = field(default_factory=set)
+    served: dict[tuple[str, str, str | None], Served] = field(default_factory=dict)
+    claimed: dict[tuple[object, ...], Request] = field(default_factory=dict)
     """Requests made in this run, so that two learners never pay for the same one."""
 
 
@@ -48,119 +63,225 @@ class Client:
         endpoints: Endpoints,
     ) -> None:
         llm = learner.llm
-        self.learner, self.llm, self.price = learner, llm, Price(llm)
+        self.learner, self.llm, self.meter = learner, llm, Meter(llm)
         self.dialect, self._on_new_dialect = dialect, on_new_dialect
-        self._budget, self.endpoints = budget, endpoints
+        self.traits = traits_of(llm.provider, llm.model_name, llm.params)
         self.concurrency = 1 if llm.provider.wire == "local" else llm.concurrency
         self.backend: Backend | None = None
         self.stopped = ""
         """Why no more requests are sent."""
+        self.model_has_changed = False
+        """Whether the server had other weights than the stored replies' when the run began."""
         self.answered = 0
-        self._too_much = math.inf
-        """The least that a prompt and its output limit have come to when refused, roughly."""
+        """In this run."""
+        self.has_replies = False
+        """From this run or an earlier one."""
+        self.served = endpoints.served.setdefault((llm.model, llm.address, llm.afresh), Served())
+        self.format_1_keys = _format_1_keys(learner)
+        self._budget, self._claimed = budget, endpoints.claimed
+        self._claimant = (llm.address, llm.temperature, llm.max_tokens)
         self._gate = endpoints.gates.setdefault((llm.url, self.concurrency), Gate(self.concurrency))
         limits = (llm.url, llm.model, llm.rpm, llm.tpm)
         self._pace = endpoints.paces.setdefault(limits, Pace(llm.rpm, llm.tpm))
-        self.tokens_a_byte, self.output_tokens = 0.5, 8.0
-        """Running estimates, which start from what tables of numbers usually take."""
+        self._too_much = math.inf
+        """The least that a prompt and its output limit have come to when refused, roughly."""
+
+    @property
+    def is_greedy(self) -> bool:
+        temperature = self.llm.params.get("temperature", self.dialect.temperature)
+        return temperature == 0 and self.traits.obeys_temperature
+
+    def claim(self, request: Request) -> None:
+        self._claimed[*self._claimant, request.key] = request
+
+    def release(self, request: Request) -> None:
+        del self._claimed[*self._claimant, request.key]
+
+    def is_claimed(self, request: Request) -> bool:
+        return (*self._claimant, request.key) in self._claimed
+
+    def claimed_reply(self, request: Request) -> Reply | None:
+        claimed = self._claimed.get((*self._claimant, request.key))
+        return claimed.reply if claimed else None
 
     def observe(self, size: int, reply: Reply) -> None:
-        if reply.input_tokens and reply.output_tokens is not None:
-            ratio = reply.input_tokens / size
-            # Quick to rise and slow to fall, since it guards a limit.
-            self.tokens_a_byte = max(ratio, 0.8 * self.tokens_a_byte + 0.2 * ratio)
-            self.output_tokens += (reply.output_tokens - self.output_tokens) / 5
+        self.has_replies = True
+        self.meter.observe(size, reply)
 
-    def most_for(self, size: int, cap: int) -> float:
-        """The most that a request could cost: no token is shorter than a byte."""
-        tokens = size + _TEMPLATE_TOKENS
-        written = tokens if self.dialect.marks_cache else 0
-        return self.price.of(tokens, cap, written=written) or 0.0
+    async def check_weights(self) -> None:
+        if self.backend:
+            listed = Served(weights=await self.backend.weights())
+            self.model_has_changed = not self.served.could_be(listed)
+            self.served.hold_to(listed)
 
-    async def ask(self, request: bytes, blocks: list[str], size: int) -> Reply:
-        """Send a step, and store its reply. Raises the fault that retrying did not cure."""
-        retrying = tenacity.AsyncRetrying(
-            retry=tenacity.retry_if_exception_type(Transient),
-            wait=BACK_OFF,  # The gate adds any wait that the server asked for.
-            stop=self._gives_up,
-            reraise=True,
-        )
-        reply: Reply | None = None
-        while reply is None:
-            reply = await retrying(self._try, request, blocks, size)
-        self.answered += 1
-        self.observe(size, reply)
-        return reply
+    async def ask(
+        self, request: bytes, blocks: list[str], reading: Reading, *, rejection_is_refusal: bool
+    ) -> Reply:
+        """Send a step, and store its reply. Raises a fault that no change of dialect cures."""
+        first_cap, empty, on_trial = self.dialect.cap, 0, False
 
-    def _gives_up(self, state: tenacity.RetryCallState) -> bool:
-        assert state.outcome is not None
-        silent = isinstance(state.outcome.exception(), Unreachable) and not self.answered
-        tries = self.llm.retries + 1
-        return state.attempt_number >= (min(tries, _TRIES_AT_A_SILENT_ADDRESS) if silent else tries)
+        def is_the_answer(reply: Reply, used: Dialect) -> bool:
+            nonlocal empty, on_trial
+            if reply.is_empty and self.llm.provider.wire != "local":
+                empty += 1  # As from a cold start.
+                return empty >= _TRIES_FOR_SOME_TEXT
+            starved = reply.cut_by_limit and reply.number(reading) is None
+            if starved and (reply.shows_thinking or self._may_think_unmarked(used)):
+                on_trial = on_trial or not reply.shows_thinking
+                if self._adapt(used, used.with_room_to_think(self.llm)):
+                    return False
+            if on_trial and not reply.shows_thinking and reply.number(reading) is None:
+                self._adapt(self.dialect, replace(self.dialect, cap=first_cap, rambles=True))
+            return True
 
-    async def _try(self, request: bytes, blocks: list[str], size: int) -> Reply | None:
-        """None means that the dialect has changed, and the step must be sent again."""
+        while True:
+            was_empty = empty
+            reply = await self._try(request, blocks, is_the_answer, rejection_is_refusal)
+            if reply:
+                self.answered += 1
+                self.observe(_size(blocks), reply)
+                return reply
+            if empty > was_empty:
+                await asyncio.sleep(pause(empty))
+
+    def _may_think_unmarked(self, dialect: Dialect) -> bool:
+        """A chat template may open the thinking itself. A longer reply shows the closing tag."""
+        return not (dialect.rambles or self.llm.completions or self.llm.provider.wire == "local")
+
+    async def count_tokens(self, request: bytes, prompt: str) -> int:
+        """The prompt tokens that the server reports. Its reply is paid for, and answers nothing."""
+        counts = []
+
+        def note(reply: Reply, used: Dialect) -> bool:
+            counts.append(reply.input_tokens or 0)
+            return False
+
+        while not counts:
+            await self._try(request, [prompt], note, rejection_is_refusal=False)
+        return counts[0]
+
+    async def _try(
+        self,
+        request: bytes,
+        blocks: list[str],
+        is_the_answer: Callable[[Reply, Dialect], bool],
+        rejection_is_refusal: bool,
+    ) -> Reply | None:
+        """One request. None means that the step must be sent again."""
+        size, meter = _size(blocks), self.meter
+        async with self._gate.enter():
+            known, fitting = self.dialect, self._cap_that_fits(size)
+            most, least = (meter.most_for(size, cap) for cap in (fitting, meter.least_cap(fitting)))
+            async with self._budget.reserve(most, least=least) as charge:
+                if not self.stopped:
+                    await self._pace.wait(meter.expected_tokens(size))
+                if self.stopped:
+                    raise Fatal(self.stopped)
+                if (cap := meter.cap_within(charge.allowed, size, fitting)) is None:
+                    return None  # Its worst case has risen while it waited.
+                charge.begin(learner=self.learner.name, request=request)
+                try:
+                    reply = await self._complete(request, blocks, replace(known, cap=cap), charge)
+                except Fault as fault:
+                    is_rejection = rejection_is_refusal and isinstance(fault, Rejected)
+                    if not (is_rejection or isinstance(fault, Refused)):
+                        meter.charge_for(fault, charge, size=size)
+                        self._learn_from(fault, known, size, cap)
+                        return None
+                    reply = self._refusal(fault, known)
+                answers = None
+                try:
+                    reply = await self._of_the_curves_model(reply)
+                    if reply.cut_by_limit and cap < fitting:
+                        raise self._budget.exhausted()
+                    if reply.cut_by_limit and cap < known.cap and reply.shows_thinking:
+                        raise Overflow("the prompt leaves the model no room to think")
+                    answers = request if is_the_answer(reply, known) else None
+                finally:
+                    charge.settle(reply, answers=answers)
+                return reply if answers else None
+
+    async def _complete(
+        self, request: bytes, blocks: list[str], dialect: Dialect, charge: Charge
+    ) -> Reply:
         assert self.backend is not None
-        known = self.dialect
-        dialect = replace(known, cap=self._cap_that_fits(size))
-        most = self.most_for(size, dialect.cap)
-        async with self._gate.enter(), self._budget.reserve(most) as charge:
-            if not self.stopped:
-                tokens = math.ceil(size * self.tokens_a_byte) + math.ceil(self.output_tokens)
-                await self._pace.wait(tokens)
-            if self.stopped:
-                raise Fatal(self.stopped)
-            charge.begin(learner=self.learner.name, request=request)
-            try:
-                reply = await self.backend.complete(blocks, dialect, int.from_bytes(request[:7]))
-            except Fault as fault:
-                self._charge_for(fault, charge)
-                if isinstance(fault, Overflow | Rejected) and self._blames_cap(fault, dialect.cap):
-                    self._too_much = min(self._too_much, size // 2 + dialect.cap)
-                    return None
-                if isinstance(fault, Rejected) and self._adapt(
-                    known, known.after_rejection(self.llm, fault.details)
-                ):
-                    return None
-                raise
-            reply = self._priced(reply)
-            starved = reply.cut_while_thinking and dialect == known
-            again = starved and self._adapt(known, known.with_room_to_think(self.llm))
-            charge.settle(reply, answers=None if again else request)
-            return None if again else reply
+        reply = await self.backend.complete(blocks, dialect, int.from_bytes(request[:7]))
+        return self.meter.priced(self._stamped(reply, dialect), charge, size=_size(blocks))
 
-    def _charge_for(self, fault: Fault, charge: Charge) -> None:
-        """A request that may have been billed stays at its worst, unless the server said what."""
-        if not isinstance(fault, Transient) or not fault.maybe_billed:
-            charge.waive()
-        elif fault.usage:
-            charge.settle(self._priced(fault.usage), answers=None)
+    def _refusal(self, fault: Fault, dialect: Dialect) -> Reply:
+        cost = 0.0 if self.meter.price.known and not fault.maybe_billed else None
+        return self._stamped(Reply(str(fault), finish_reason="refusal", cost=cost), dialect)
+
+    def _stamped(self, reply: Reply, dialect: Dialect) -> Reply:
+        """With what `Recall` needs to know of the request."""
+        return replace(
+            reply,
+            address=self.llm.address,
+            temperature=dialect.temperature,
+            cap=dialect.cap,
+            cap_was_given=self.llm.max_tokens is not None,
+        )
+
+    async def _of_the_curves_model(self, reply: Reply) -> Reply:
+        """With the weights that gave it. Raises if they, or its name, are another model's."""
+        assert self.backend is not None
+        self.served.hold_to(Served(reply.model, await self.backend.weights()))
+        return replace(reply, weights=self.served.weights)
+
+    def _learn_from(self, fault: Fault, known: Dialect, size: int, cap: int) -> None:
+        """Change what made the request fail, or else raise the fault."""
+        ours_to_lower = not self.llm.max_tokens and cap > LEAST_CAP
+        if isinstance(fault, CapTooHigh):
+            if not ours_to_lower:
+                raise Fatal(f"{fault} (see {setting('max_tokens')})")
+            highest = fault.highest if 0 < fault.highest < cap else cap // 2
+            self._adapt(known, replace(known, cap=highest, highest_cap=highest))
+        elif isinstance(fault, Overflow) and ours_to_lower and _mentions_output(str(fault), cap):
+            self._too_much = min(self._too_much, size // 2 + cap)
+        elif isinstance(fault, Rejected):
+            better = known.after_rejection(self.llm, fault.details)
+            if better and better.temperature != known.temperature and self.has_replies:
+                raise Fatal(
+                    f"it no longer takes the temperature that its earlier replies had ({fault}). "
+                    f"Start a new curve with {setting('afresh', placeholder='LABEL')}"
+                )
+            if not self._adapt(known, better):
+                raise fault
+        else:
+            raise fault
 
     def _cap_that_fits(self, size: int) -> int:
         """The output limit counts against the context, and one of our choosing must give way."""
         cap = self.dialect.cap
-        while cap > _LEAST_CAP and size // 2 + cap >= self._too_much:
-            cap = max(cap // 2, _LEAST_CAP)
+        while cap > LEAST_CAP and size // 2 + cap >= self._too_much:
+            cap = max(cap // 2, LEAST_CAP)
         return cap
-
-    def _blames_cap(self, fault: Overflow | Rejected, cap: int) -> bool:
-        named = re.search(rf"\b({cap}|{cap:,})\b", str(fault)) is not None
-        if isinstance(fault, Overflow):
-            named |= re.search("max_(new_)?tokens|completion|output", str(fault)) is not None
-        return named and cap > _LEAST_CAP and not self.llm.max_tokens
-
-    def _priced(self, reply: Reply) -> Reply:
-        """Only OpenRouter reports what it charged."""
-        if reply.cost is not None and self.llm.provider_name == "openrouter":
-            return reply
-        cost = None
-        if reply.input_tokens is not None:
-            counts = (reply.output_tokens or 0, reply.cached_tokens, reply.cache_write_tokens)
-            cost = self.price.of(reply.input_tokens, *counts)
-        return replace(reply, cost=cost)
 
     def _adapt(self, used: Dialect, better: Dialect | None) -> bool:
         if better and used == self.dialect:
             self.dialect = better
             self._on_new_dialect(better)
         return better is not None
+
+
+def _size(blocks: list[str]) -> int:
+    return sum(len(block.encode()) for block in blocks)
+
+
+def _mentions_output(message: str, cap: int) -> bool:
+    return bool(re.search(rf"\b({cap}|{cap:,})\b|max_(new_)?tokens|completion|output", message))
+
+
+def _format_1_keys(learner: LLMLearner) -> dict[str, int | None]:
+    """The keys that Regret 0.1 may have stored these replies under, each with its `max_tokens`."""
+    llm = learner.llm
+    if llm.afresh:
+        return {}
+    urls = [llm.url]
+    if not llm.base_url and llm.provider.format_1_url:
+        urls.append(llm.provider.format_1_url)
+    return {
+        learner.format_1_key(url=url, max_tokens=max_tokens, params=llm.params): max_tokens
+        for url in urls
+        for max_tokens in (llm.max_tokens, None)
+    }

@@ -5,6 +5,7 @@ import re
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
+from regret.llm.providers import traits_of
 from regret.llm.spec import LLM
 
 # 25,000 is OpenAI's suggested allowance for a reasoning model.
@@ -17,23 +18,30 @@ _CAP_FIELDS = {"max_tokens": "max_completion_tokens", "max_completion_tokens": "
 class Dialect:
     cap_field: str
     cap: int
+    """The output limit."""
     temperature: float | None
     marks_cache: bool
     dropped: tuple[str, ...] = ()
     """Fields that this server has refused."""
+    highest_cap: int = _THINKING_CAPS[-1]
+    rambles: bool = False
+    """Whether long replies with no mark of thinking have proved not to be thinking."""
 
     @classmethod
     def first_guess(cls, llm: LLM, explained: bool) -> Self:
         provider, temperature = llm.provider, llm.temperature
-        if temperature is None and not re.match(provider.fixed_temperature, llm.model_name):
+        traits = traits_of(provider, llm.model_name, llm.params)
+        if temperature is None and traits.takes_temperature:
             temperature = 0
         legacy = llm.completions and provider.wire == "openai"
         cap = min(provider.first_cap, 32) if llm.completions else provider.first_cap
+        if explained:
+            cap = max(cap, _EXPLANATION_CAP)
         return cls(
-            "max_tokens" if legacy else provider.cap_field,
-            llm.max_tokens or max(cap, _EXPLANATION_CAP * explained),
-            temperature,
-            marks_cache=not legacy and re.match(provider.marks_cache, llm.model_name) is not None,
+            cap_field="max_tokens" if legacy else provider.cap_field,
+            cap=llm.max_tokens or cap,
+            temperature=temperature,
+            marks_cache=not legacy and traits.cache is not None,
         )
 
     @classmethod
@@ -45,14 +53,15 @@ class Dialect:
         return json.dumps(asdict(self)).encode()
 
     def fields(self, llm: LLM) -> dict[str, Any]:
-        """All that goes with the model's name and the prompt. No `stop`: many models refuse it."""
+        """What we send beside the model and the prompt. No `stop`: many models refuse it."""
         fields = {k: v for k, v in llm.provider.no_truncation.items() if k not in self.dropped}
         if self.temperature is not None:
             fields["temperature"] = self.temperature
-        return fields | {self.cap_field: self.cap} | llm.params
+        return fields | {self.cap_field: self.cap}
 
     def with_room_to_think(self, llm: LLM) -> Self | None:
-        larger = [cap for cap in _THINKING_CAPS if cap > self.cap]
+        caps = (min(cap, self.highest_cap) for cap in _THINKING_CAPS)
+        larger = [cap for cap in caps if cap > self.cap]
         return replace(self, cap=larger[0]) if larger and not llm.max_tokens else None
 
     def after_rejection(self, llm: LLM, complaint: str) -> Self | None:
@@ -61,7 +70,7 @@ class Dialect:
             return self.with_room_to_think(llm)
         if self.marks_cache and re.search("prompt_cache_|cache_control", complaint):
             return replace(self, marks_cache=False)
-        if "temperature" in complaint and self.temperature == 0 and not llm.temperature:
+        if "temperature" in complaint and self.temperature == 0:
             return replace(self, temperature=None)
         for name in llm.provider.no_truncation:
             if name in complaint and name not in self.dropped:

@@ -7,11 +7,15 @@ from dataclasses import dataclass
 
 from analysis.tables import Table
 from analysis.text import dollars
+from regret.llm.curve import Curve
 from regret.llm.money import Budget, Confirm
-from regret.llm.sender import Sender
+from regret.llm.prices import unbounded_by
+from regret.llm.series import Request, Series
 from streams.errors import InputError, setting
 
 _HEADROOM = 1.5
+_TESTS_ALLOWED_FOR = 3
+"""A yes leaves room for this many requests' worst cases, such as tests for truncation."""
 
 
 @dataclass(frozen=True)
@@ -20,57 +24,127 @@ class Forecast:
 
     learner: str
     hosted: bool
+    """Whether it has a key, and so may well be billed."""
     requests: int
     input_tokens: int
     output_tokens: int
     cost: float | None
-    """In dollars, with nothing read from a cache. None if the price is unknown."""
+    """In dollars, at the tier asked for, with nothing read from a cache. None if it is unknown."""
     cost_if_cached: float | None
-    """With all that a prompt shares with the one before it read from the provider's cache."""
+    """With all that the provider's rules let it read from its cache."""
+    ends_at: int | None = None
+    """The first step whose prompt is expected not to fit. Such prompts are not counted."""
+    stored_elsewhere: int = 0
+    """How many of the requests another address has answered, which may save them."""
 
     def __str__(self) -> str:
         cost = "an unknown cost" if self.cost is None else f"about {dollars(self.cost)} uncached"
-        return f"{self.learner}: {self.requests:,} requests, {self.input_tokens:,} tokens, {cost}."
+        counts = f"{self.learner}: {self.requests:,} requests, {self.input_tokens:,} tokens"
+        return " ".join([f"{counts}, {cost}.", *self.remarks()])
+
+    def remarks(self) -> list[str]:
+        remarks = []
+        if self.ends_at is not None:
+            remarks.append(
+                f"{self.learner} will run out of context at about step {self.ends_at}, and its "
+                "curve will end there."
+            )
+        if self.stored_elsewhere:
+            remarks.append(
+                f"{self.stored_elsewhere:,} of the requests to {self.learner} have replies from "
+                "another address, which are reused if the model proves the same."
+            )
+        return remarks
 
 
-def forecast(sender: Sender) -> Forecast:
-    client, output = sender.client, math.ceil(sender.client.output_tokens)
-    # Prices may step up with a prompt's length, so requests are priced in bands of like length.
-    requests, tokens, cached = Counter[int](), Counter[int](), Counter[int]()
-    for series in sender.series:
-        before = 0
-        for request in series.pending():
-            size = math.ceil(request.prompt.size * client.tokens_a_byte)
-            band = size // 1000
-            requests[band] += 1
-            tokens[band] += size
-            if before >= 1024 and not series.case.questions.start[request.prompt.question]:
-                cached[band] += int(min(before, size) * 0.97)
-            before = size
+@dataclass
+class _Band:
+    """Requests of like length. Prices may step up with a prompt's, so each band is priced apart."""
 
-    def cost(reads: Counter[int], writes: bool) -> float | None:
+    requests: int = 0
+    tokens: int = 0
+    read: int = 0
+    written: int = 0
+
+
+def forecast(curve: Curve) -> Forecast:
+    client, output = curve.client, math.ceil(curve.client.meter.output_tokens)
+    bands: dict[int, _Band] = {}
+    ends = []
+    for series in curve.series:
+        fitting, first_too_long = _expected_to_fit(curve, series)
+        if first_too_long:
+            ends.append(series.step_of(first_too_long))
+        cached = 0
+        for request in fitting:
+            tokens = math.ceil(request.prompt.size * client.meter.tokens_a_byte)
+            band = bands.setdefault(tokens // 1000, _Band())
+            band.requests, band.tokens = band.requests + 1, band.tokens + tokens
+            cacheable = _cacheable_tokens(curve, series, request)
+            band.read += min(cached, cacheable)
+            if client.dialect.marks_cache:
+                band.written += max(cacheable - cached, 0)
+            cached = cacheable
+
+    def cost(*, with_cache: bool) -> float | None:
         total = 0.0
-        for band, count in requests.items():
-            prompt, read = round(tokens[band] / count), reads[band] // count
-            written = prompt - read if writes else 0
-            total += count * (client.price.of(prompt, output, read, written) or 0)
-        return total if client.price.known else None
+        for band in bands.values():
+            prompt = round(band.tokens / band.requests)
+            read, written = (
+                n // band.requests if with_cache else 0 for n in (band.read, band.written)
+            )
+            total += band.requests * (
+                client.meter.price.of(prompt, output, cached=read, written=written) or 0
+            )
+        return total if client.meter.price.known else None
 
+    requests = sum(band.requests for band in bands.values())
+    elsewhere = Counter(r for theirs in curve.recall.elsewhere() for r, _ in theirs if r.is_unasked)
     return Forecast(
         learner=client.learner.name,
-        hosted=client.llm.provider.hosted,
-        requests=requests.total(),
-        input_tokens=tokens.total(),
-        output_tokens=requests.total() * output,
-        cost=cost(Counter(), writes=False),
-        cost_if_cached=cost(cached, writes=client.dialect.marks_cache and bool(cached)),
+        hosted=client.llm.has_key,
+        requests=requests,
+        input_tokens=sum(band.tokens for band in bands.values()),
+        output_tokens=requests * output,
+        cost=cost(with_cache=False),
+        cost_if_cached=cost(with_cache=True),
+        ends_at=min(ends, default=None),
+        stored_elsewhere=len(elsewhere),
     )
+
+
+def _expected_to_fit(curve: Curve, series: Series) -> tuple[list[Request], Request | None]:
+    """The pending requests that are within the model's context, and the first that is not."""
+    client, pending = curve.client, series.pending()
+    too_long: float = curve.judge.findings.refused.get(series.case.stream.dataset, math.inf)
+    if client.meter.price.context_window:
+        too_long = min(too_long, client.meter.price.context_window / client.meter.tokens_a_byte)
+    for place, request in enumerate(pending):
+        if request.prompt.size >= too_long:
+            return pending[:place], request
+    return pending, series.requests[series.end.index] if series.end.why else None
+
+
+def _cacheable_tokens(curve: Curve, series: Series, request: Request) -> int:
+    """The start of a prompt that the provider would keep, and that the next prompt will share."""
+    client = curve.client
+    traits = client.traits
+    if traits.cache and not client.dialect.marks_cache:
+        return 0
+    size = series.prompts.lasting_size(request.prompt, whole_blocks=client.dialect.marks_cache)
+    tokens = int(size * client.meter.tokens_a_byte)
+    return tokens if tokens >= traits.least_cached_tokens else 0
 
 
 def as_table(forecasts: Sequence[Forecast]) -> Table:
     def cell(forecast: Forecast, cost: float | None) -> str:
         return dollars(cost) if forecast.hosted or cost is not None else "not billed"
 
+    notes = [remark for forecast in forecasts for remark in forecast.remarks()]
+    notes.append(
+        "Estimates. A model that thinks writes far more; once it has replied, that is counted. "
+        "Tests for truncation may add a few requests."
+    )
     return Table(
         "Still to be asked",
         ["model", "requests", "input tokens", "output tokens", "cost", "if cached"],
@@ -82,35 +156,51 @@ def as_table(forecasts: Sequence[Forecast]) -> Table:
             ]
             for f in forecasts
         ],
-        "Estimates. A model that thinks writes far more; once it has replied, that is counted.",
+        " ".join(notes),
     )
 
 
-def authorise(senders: Sequence[Sender], budget: Budget, confirm: Confirm | None) -> None:
-    """Refuse to start a hosted model without a budget or a yes. A yes sets a budget too."""
-    billed = [each for each in senders if each.client.llm.provider.hosted and each.pending()]
-    unpriced = [each.learner.name for each in billed if not each.client.price.known]
-    if unpriced and budget.limit is not None:
-        raise InputError(
-            f"The price of {unpriced[0]} is unknown, so no budget can be kept. "
-            f"Give {setting('price', placeholder='INPUT,OUTPUT')} in dollars per million tokens."
-        )
-    if not billed or budget.limit is not None:
+def authorise(curves: Sequence[Curve], budget: Budget, confirm: Confirm | None) -> None:
+    """Refuse a budget that cannot be kept, and a hosted model with neither a budget nor a yes.
+
+    A yes sets a budget too.
+    """
+    working = [curve for curve in curves if curve.has_work()]
+    limitless = {c.client.learner.name: why for c in working if (why := _why_limitless(c))}
+    if budget.limit is not None:
+        if limitless:
+            raise InputError(next(iter(limitless.values())))
         return
-    the_budget = setting("budget", placeholder="DOLLARS")
-    forecasts = [forecast(each) for each in billed]
+    if not any(curve.client.llm.provider.hosted for curve in working):
+        return
+    billed = [c for c in working if c.client.llm.has_key or c.client.meter.price.known]
+    forecasts = [forecast(curve) for curve in billed]
     summary = "\n".join(map(str, forecasts))
+    the_budget = setting("budget", placeholder="DOLLARS")
     if confirm is None:
         raise InputError(f"{summary}\nA hosted model costs money: give {the_budget}.")
-    most = _HEADROOM * sum(f.cost or 0 for f in forecasts) + sum(
-        each.client.most_for(
-            max(request.prompt.size for request in each.pending()), each.client.dialect.cap
-        )
-        for each in billed
-    )
+    most = _HEADROOM * sum(each.cost or 0 for each in forecasts)
+    for curve in billed:
+        longest = max(r.prompt.size for series in curve.series for r in series.fitting())
+        most += _TESTS_ALLOWED_FOR * curve.client.meter.most_for(longest, curve.client.dialect.cap)
     question = f"Spend up to {dollars(most)}?"
-    if unpriced:
-        question = f"Go on, with no limit on what {', '.join(unpriced)} will cost?"
+    if limitless:
+        question = f"Go on, with no limit on what {', '.join(limitless)} will cost?"
     if not confirm(f"{summary}\n{question}"):
         raise InputError(f"Nothing was sent. To set a limit of your own, give {the_budget}.")
     budget.limit = budget.spent + most
+
+
+def _why_limitless(curve: Curve) -> str | None:
+    llm, price, name = curve.client.llm, curve.client.meter.price, curve.client.learner.name
+    if llm.has_key and not price.known:
+        return (
+            f"The price of {name} is unknown, so no budget can be kept. Give "
+            f"{setting('price', placeholder='INPUT,OUTPUT')} in dollars per million tokens."
+        )
+    if price.known and (cause := unbounded_by(llm)):
+        return (
+            f"With {cause}, a request to {name} has no known worst case, so no budget can be kept. "
+            f"Leave that out, or give no {setting('budget')} and say yes at the terminal."
+        )
+    return None

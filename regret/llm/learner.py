@@ -1,11 +1,14 @@
-"""A language model as a learner: one model, asked in one style."""
+"""A language model as a learner: one model, asked in one style. And the keys of its replies."""
 
 import hashlib
 import json
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
+from regret.credentials import blanked
 from regret.llm.local import saved_weights
+from regret.llm.prompt import Prompt
 from regret.llm.spec import LLM, PromptStyle
 
 
@@ -29,22 +32,47 @@ class LLMLearner:
         return self.style == "explain"
 
     @cached_property
-    def request_key(self) -> str:
-        """A hash of all that the user chose and that can change a reply, but for the prompt.
+    def model_key(self) -> str:
+        """A hash of what every request says, and of the model as far as the user has named it.
 
-        What a model makes us leave out or rename is not part of it, so finding that out costs no
-        answer again.
+        The address, the temperature and the output limit are not in it. Each reply records its
+        own, and `Recall` decides from those whether it is of use.
         """
         llm = self.llm
-        chosen = [llm.model, llm.url, llm.completions, llm.temperature or 0, llm.max_tokens]
-        text = json.dumps([*chosen, *saved_weights(llm), llm.params], sort_keys=True)
-        return hashlib.sha256(text.encode()).hexdigest()
+        return _hash([llm.model, llm.completions, llm.afresh, self._weights, blanked(llm.params)])
 
-    @property
+    @cached_property
+    def _weights(self) -> list[Any]:
+        return saved_weights(self.llm)
+
+    @cached_property
     def dialect_key(self) -> str:
-        return f"{self.request_key} {self.explained}"
+        llm = self.llm
+        return _hash([self.model_key, llm.address, llm.temperature, llm.max_tokens, self.explained])
+
+    def format_1_key(self, *, url: str, max_tokens: int | None, params: dict[str, Any]) -> str:
+        """What Regret 0.1 had in place of `model_key`."""
+        llm = self.llm
+        chosen = [llm.model, url, llm.completions, llm.temperature or 0, max_tokens]
+        return _hash([*chosen, *self._weights, params])
 
     @property
     def identity(self) -> str:
-        identity = f"{self.request_key} {self.style} {self.llm.samples}"
-        return f"{identity} anonymous" if self.anonymous else identity
+        """Stored records have it, so it keeps the form that lets old and new runs be pooled."""
+        llm = self.llm
+        key = self.format_1_key(url=llm.url, max_tokens=llm.max_tokens, params=blanked(llm.params))
+        parts = [key, self.style, str(llm.samples)]
+        if self.anonymous:
+            parts.append("anonymous")
+        if llm.afresh:
+            parts.append(repr(llm.afresh))
+        return " ".join(parts)
+
+
+def request_key(model_key: str, prompt: Prompt, sample: int) -> bytes:
+    """The hash under which a request's replies are stored."""
+    return hashlib.sha256(f"{model_key} {sample} ".encode() + prompt.digest).digest()
+
+
+def _hash(values: list[Any]) -> str:
+    return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()

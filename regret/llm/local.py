@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from regret.credentials import masked, resolved
 from regret.llm.dialect import Dialect
 from regret.llm.faults import Fatal, Fault, Overflow
 from regret.llm.reply import Reply
@@ -38,6 +39,10 @@ class LocalModel:
 
     async def close(self) -> None:
         self._closed.set()
+
+    async def weights(self) -> str:
+        """The Hub's commit, once the model is loaded. A folder's files are in the learner's key."""
+        return str(getattr(self._model.config, "_commit_hash", None) or "") if self._model else ""
 
     async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply:
         try:
@@ -90,7 +95,7 @@ class LocalModel:
 
         if self._model is None:
             self._load()
-        ids, params = self._encode(prompt), self._llm.params
+        ids, params = self._encode(prompt), resolved(self._llm.params)
         config = self._model.config.get_text_config()
         # RWKV gives its training length under this name, but has no limit.
         limit = config.model_type != "rwkv" and getattr(config, "max_position_embeddings", None)
@@ -107,12 +112,17 @@ class LocalModel:
             torch.manual_seed(seed)
         sent |= params
 
+        # A chat template may open the thinking itself, so that the reply has no opening tag.
+        opens_thought = self._tokenizer.decode(ids[-8:]).rstrip().endswith("<think>")
+        opening = "<think>" if opens_thought else ""
+
         def text_of(sequence: Any) -> str:
             return str(self._tokenizer.decode(sequence[len(ids) :], skip_special_tokens=True))
 
         def answered(sequences: Any, *_: Any, **__: Any) -> Any:
             """Stop at the end of a line that holds the answer, as nothing after it is read."""
-            found = not self._explained and Reply(text_of(sequences[0]), "length").number()
+            text = opening + text_of(sequences[0])
+            found = not self._explained and Reply(text, "length").number()
             finished = isinstance(found, float) or self._closed.is_set()
             return torch.tensor([finished], device=sequences.device)
 
@@ -129,12 +139,12 @@ class LocalModel:
         sequence = output.sequences[0]
         self._cache, self._cached_ids = output.cache, sequence.tolist()
         written = len(sequence) - len(ids)
-        reply = Reply(text_of(sequence), "length" if written >= cap else "stop")
+        reply = Reply(opening + text_of(sequence), "length" if written >= cap else "stop")
         return replace(
             reply,
             model=self._llm.model_name,
             input_tokens=len(ids),
             cached_tokens=shared,
             output_tokens=written,
-            sent=sent,
+            sent=masked(sent),
         )

@@ -5,6 +5,7 @@ import itertools
 import json
 import re
 from collections.abc import Iterator
+from functools import cached_property
 from typing import NamedTuple
 
 from regret.llm.spec import PromptStyle
@@ -64,11 +65,28 @@ class Prompts:
                 whole.update(ending)
                 yield Prompt(question, query, whole.digest(), size + len(ending))
 
+    def lasting_size(self, prompt: Prompt, *, whole_blocks: bool) -> int:
+        """The bytes at its start that the case's next prompt will have too."""
+        stop = int(self._questions.stop[prompt.question])
+        if not self._shares_its_start(prompt):
+            return 0
+        return self._sizes[stop - stop % _EXAMPLES_A_BLOCK if whole_blocks else stop]
+
+    @cached_property
+    def _sizes(self) -> list[int]:
+        """Of the instruction with none of the examples, with one, and so on."""
+        sizes = (len(text.encode()) for text in self._answered)
+        return list(itertools.accumulate(sizes, initial=len(self._head.encode())))
+
+    def _shares_its_start(self, prompt: Prompt) -> bool:
+        questions = self._questions
+        return not questions.start[prompt.question] and len(questions) * self._queries > 1
+
     def blocks(self, prompt: Prompt) -> list[str]:
         """Pieces that join to the prompt. All but the last are worth a provider's caching."""
         questions, at = self._questions, prompt.question
         start, stop = int(questions.start[at]), int(questions.stop[at])
-        reused = start == 0 and len(questions) * self._queries > 1
+        reused = self._shares_its_start(prompt)
         edges = [*(range(0, stop + 1, _EXAMPLES_A_BLOCK) if reused else [start]), stop]
         blocks = ["".join(self._answered[a:b]) for a, b in itertools.pairwise(edges)]
         blocks[0] = self._head + blocks[0]

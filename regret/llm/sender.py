@@ -1,150 +1,267 @@
 """Sends one learner's pending requests: in which order, how many at once, and when to give up."""
 
 import asyncio
-from collections.abc import Callable, Sequence
+import heapq
+import random
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
 
-from regret.llm.client import Client
-from regret.llm.faults import Fatal, Overflow, Transient
+from regret.llm.context import Counted
+from regret.llm.curve import Curve
+from regret.llm.faults import Fatal, Overflow, Rejected, Transient
 from regret.llm.local import LocalModel
-from regret.llm.reply import Reply
-from regret.llm.series import Request, Series, StoredReply, close_truncated
-from regret.questions import Case
-from streams.errors import setting
+from regret.llm.outage import Outage
+from regret.llm.recall import CHECKS
+from regret.llm.series import Request, Series
+from streams.errors import InputError
 
-_HOPELESS_AFTER = 20
+_MOST_REJECTIONS_IN_A_ROW = 5
+
+
+@dataclass(order=True)
+class _Turn:
+    """A request, by its place in its series, and the time from which it may be sent."""
+
+    due: float
+    series: Series = field(compare=False)
+    index: int = field(compare=False)
+    has_failed: bool = field(default=False, compare=False)
+
+    @property
+    def request(self) -> Request:
+        return self.series.requests[self.index]
 
 
 class Sender:
-    def __init__(self, client: Client, cases: Sequence[Case], stored: StoredReply) -> None:
-        self.client, self.learner, self._stored = client, client.learner, stored
-        # Seed by seed, so that a run which stops early has something on every dataset.
-        self.series = [
-            Series(case, self.learner, stored)
-            for case in sorted(cases, key=lambda case: case.stream.seed)
-        ]
-        close_truncated(self.series)
-        self._open = list(self.series)
-        self.failure = ""
-        """The latest fault that outlasted its retries."""
-        self._valid, self._invalid = 0, 0
-        for series in self.series:
-            for request in series.fitting():
-                if request.reply:
-                    client.observe(request.prompt.size, request.reply)
-                    self._count(request.reply)
+    def __init__(
+        self, curve: Curve, *, on_reply: Callable[[], None], note: Callable[[str], None]
+    ) -> None:
+        self._curve, self._client, self._on_reply, self._note = curve, curve.client, on_reply, note
+        self._outage = Outage(curve.client.llm, note)
+        self._open = list(curve.series)
+        self._retries: list[_Turn] = []
+        """A heap of the requests that have failed, and wait while others go on."""
+        self._rejected: list[_Turn] = []
+        self._rejections_in_a_row = 0
+        self._reviewing = asyncio.Lock()
 
-    def _count(self, reply: Reply) -> None:
-        if reply.number(self.learner.explained) is not None:
-            self._valid += 1
-            return
-        self._invalid += 1
-        if self._invalid == _HOPELESS_AFTER and not self._valid:
-            self.client.stopped = (
-                f"its first {_HOPELESS_AFTER} replies hold no number, such as "
-                f"{reply.text[:120]!r}. {self._remedy(reply)}"
-            )
-
-    def _remedy(self, reply: Reply) -> str:
-        if reply.cut and (reply.cut_while_thinking or "\n" not in reply.text.strip()):
-            return f"They end at the token limit: raise {setting('max_tokens')}"
-        if self.learner.llm.completions:
-            return f"Try the chat route, without {setting('completions')}"
-        return (
-            f"For a base model, try {setting('completions')}; "
-            f"for one that reasons aloud, {setting('prompts', 'explain')}"
-        )
-
-    def forget_invalid(self) -> None:
-        """Have the invalid and the truncated steps asked again."""
-        for series in self.series:
-            for index, request in enumerate(series.requests):
-                invalid = request.reply and request.reply.number(self.learner.explained) is None
-                if invalid or index >= series.end:
-                    request.reply = None
-            series.reopen()
-        self.client.stopped, self._invalid = "", 0
-
-    def pending(self) -> list[Request]:
-        return [request for series in self.series for request in series.pending()]
-
-    def concluded(self) -> list[Series]:
-        """The series as they would stand if nothing more were sent."""
-        all_series = [series.concluded(self._stored) for series in self.series]
-        close_truncated(all_series)
-        return all_series
-
-    def connect(self) -> None:
-        """Find the key or the libraries that the pending requests need, and send nothing."""
-        if not (pending := self.pending()):
-            return
-        llm = self.learner.llm
-        if llm.provider.wire == "local":
-            self.client.backend = LocalModel(llm, self.learner.explained)
-        else:
-            from regret.llm.server import Server  # aiohttp is slow to import.
-
-            self.client.backend = Server(llm, max(request.prompt.size for request in pending))
-
-    async def send_all(self, on_reply: Callable[[], None]) -> None:
-        client = self.client
-        assert client.backend is not None
-
-        async def keep_sending() -> None:
-            while await self._send_next(on_reply):
-                pass
-
+    async def send_all(self) -> None:
+        """Until nothing is pending, or the model has to stop."""
         try:
-            # One step goes alone, so that a bad key or a rejected field costs one request.
-            while not client.answered and await self._send_next(on_reply):
-                pass
+            await self._client.check_weights()
+            if self._curve.has_work() and not self._client.stopped:
+                await self._send_pending()
+        except Fatal as fault:
+            self._stop(fault)
+        finally:
+            if self._client.backend:
+                await self._client.backend.close()
+
+    async def _send_pending(self) -> None:
+        client, temperature = self._client, self._client.dialect.temperature
+        await self._review(final=False)
+        # One step goes alone, so that a bad key or a rejected field costs one request.
+        while not client.answered and (turn := await self._next_turn()):
+            await self._send(turn)
+        if client.dialect.temperature != temperature:
+            self._curve.recall.load()
+        await self._recognise()
+        while not client.stopped:
             async with asyncio.TaskGroup() as group:
                 for _ in range(client.concurrency):
-                    group.create_task(keep_sending())
-        finally:
-            await client.backend.close()
+                    group.create_task(self._keep_sending())
+            await self._confirm_rejections()
+            await self._review(final=True)
+            if not self._retries and not self._fresh_turn(peek=True):
+                break
 
-    def _choose(self) -> Series | None:
-        """The first stream with nothing in flight, or else the one with least.
+    async def _keep_sending(self) -> None:
+        while turn := await self._next_turn():
+            await self._send(turn)
+
+    def _stop(self, fault: Fatal) -> None:
+        self._client.stopped = self._client.stopped or str(fault)
+        self._outage.end()
+
+    async def _next_turn(self) -> _Turn | None:
+        while True:
+            await self._outage.wait_for_turn()
+            async with self._reviewing:  # Nothing more is paid for while a doubt is being decided.
+                if self._client.stopped:
+                    return None
+            wait = self._retries[0].due - time.monotonic() if self._retries else None
+            is_due = wait is not None and wait <= 0
+            # Only a new prompt can show that it is not the server that fails.
+            wants_new = self._outage.is_on and not self._outage.is_certain
+            if (wants_new or not is_due) and (turn := self._fresh_turn()):
+                return turn
+            if wait is None:
+                return None
+            if is_due:
+                return heapq.heappop(self._retries)
+            await asyncio.sleep(min(wait, 0.5))
+
+    def _fresh_turn(self, *, peek: bool = False) -> _Turn | None:
+        """The next request of the first stream that has none in flight or failing, or of the least.
 
         Staying with a stream keeps its prefix in the server's cache.
         """
+
+        def load(series: Series) -> int:
+            return series.in_flight + series.failing
+
         best, at = None, 0
-        while at < len(self._open) and (best is None or best.in_flight):
+        while at < len(self._open) and (best is None or load(best)):
             series = self._open[at]
             if not series.has_more():
                 del self._open[at]
-                continue
-            if best is None or series.in_flight < best.in_flight:
-                best = series
-            at += 1
-        return best
+            elif self._client.is_claimed(series.requests[series.next]):
+                series.next += 1
+            else:
+                if best is None or load(series) < load(best):
+                    best = series
+                at += 1
+        if best is None:
+            return None
+        return _Turn(0, best, best.next) if peek else self._claim(best, best.next)
 
-    async def _send_next(self, on_reply: Callable[[], None]) -> bool:
-        client, series = self.client, self._choose()
-        if series is None or client.stopped:
-            return False
-        index, request, answered = series.next, series.requests[series.next], client.answered
-        series.next += 1
-        claimed = client.endpoints.claimed
-        if request.key in claimed:
-            return True
-        claimed.add(request.key)
+    def _claim(self, series: Series, index: int) -> _Turn:
+        self._client.claim(series.requests[index])
+        return _Turn(0, series, index)
+
+    async def _send(self, turn: _Turn, *, rejection_is_refusal: bool = False) -> None:
+        client, series, request = self._client, turn.series, turn.request
+        if turn.index >= series.end.index:  # Its curve has ended while it waited.
+            return
         series.in_flight += 1
         try:
             blocks = series.prompts.blocks(request.prompt)
-            request.reply = await client.ask(request.key, blocks, request.prompt.size)
-            self._count(request.reply)
-            series.watch()
-            on_reply()
+            request.reply = await client.ask(
+                request.key, blocks, series.reading, rejection_is_refusal=rejection_is_refusal
+            )
         except Overflow as fault:
-            series.close(index, str(fault))
-            claimed.discard(request.key)
-        except Transient as fault:
-            self.failure = str(fault)
-            if client.answered == answered:  # Nothing else got through in all that time either.
-                client.stopped = client.stopped or self.failure
+            self._outage.answered()
+            self._curve.end_at_refusal(series, turn.index, str(fault))
+            client.release(request)
+        except (Transient, Rejected) as fault:
+            self._set_aside(turn, fault)
         except Fatal as fault:
-            client.stopped = client.stopped or str(fault)
+            self._stop(fault)
         finally:
             series.in_flight -= 1
-        return True
+        if request.reply:
+            await self._take_reply(turn)
+
+    async def _take_reply(self, turn: _Turn) -> None:
+        self._outage.answered()
+        self._rejections_in_a_row = 0
+        if turn.has_failed:
+            turn.series.failing -= 1
+        self._curve.count(turn.series, turn.request)
+        self._on_reply()
+        if self._curve.needs_review(turn.series, turn.index) and not self._reviewing.locked():
+            await self._review(final=False)
+
+    def _set_aside(self, turn: _Turn, fault: Transient | Rejected) -> None:
+        self._curve.failure = str(fault)
+        if not turn.has_failed:
+            turn.has_failed, turn.series.failing = True, turn.series.failing + 1
+        if isinstance(fault, Rejected):
+            self._rejected.append(turn)
+            self._rejections_in_a_row += 1
+            never_answered = not self._client.has_replies
+            if never_answered or self._rejections_in_a_row >= _MOST_REJECTIONS_IN_A_ROW:
+                self._stop(fault)
+            return
+        try:
+            seconds = self._outage.failed(turn.request.key, fault)
+        except Fatal as fatal:
+            self._stop(fatal)
+            return
+        if seconds is not None:
+            turn.due = time.monotonic() + seconds
+            heapq.heappush(self._retries, turn)
+
+    async def _confirm_rejections(self) -> None:
+        """A prompt that is rejected twice, though a longer one was answered, has been refused."""
+        rejected, self._rejected = self._rejected, []
+        answered = [r for series in self._curve.series for r in series.fitting() if r.reply]
+        longest = max((request.prompt.size for request in answered), default=0)
+        for turn in rejected:
+            if turn.request.prompt.size < longest and not self._client.stopped:
+                await self._send(turn, rejection_is_refusal=True)
+
+    async def _recognise(self) -> None:
+        """Take over replies from another address, if this server repeats a few of them."""
+        recall = self._curve.recall
+        for theirs in recall.elsewhere():
+            unasked = [request for request, _ in theirs if request.is_unasked]
+            # Not the shortest prompts, which any two models may answer alike.
+            places = {len(unasked) * (n + 1) // (CHECKS + 1) for n in range(CHECKS)}
+            for request in (unasked[place] for place in sorted(places) if unasked):
+                if not self._client.stopped and not self._client.is_claimed(request):
+                    await self._send(self._claim(*self._curve.place_of(request)))
+            if recall.is_the_same_model(theirs):
+                recall.adopt(theirs)
+                self._note("its server has the model known from another address; reusing replies.")
+        await self._review(final=False)
+
+    async def _review(self, *, final: bool) -> None:
+        """Decide each doubt of truncation, and end the curves where they were cut."""
+        curve = self._curve
+        async with self._reviewing:
+            try:
+                while not self._client.stopped:
+                    if doubts := curve.review(final=final):
+                        await curve.judge.examine(doubts[0].count, partial(self._test, doubts[0]))
+                        curve.keep_findings()
+                    elif (best := curve.best_hope()) and not self._client.is_claimed(best):
+                        await self._send(self._claim(*curve.place_of(best)))
+                    else:
+                        break
+            except Fatal as fault:
+                self._stop(fault)
+            curve.keep_findings()
+            self._open = list(curve.series)
+
+    async def _test(self, doubt: Counted, padding: int) -> int | None:
+        """The count of the prompt behind so many bytes of random digits, which no cache holds."""
+        digits = " ".join(random.choices("0123456789", k=padding // 2))
+        prompt = f"{digits}\n{''.join(doubt.series.prompts.blocks(doubt.request.prompt))}"
+        while True:
+            try:
+                tokens = await self._client.count_tokens(doubt.request.key, prompt)
+            except (Overflow, Rejected):
+                return None
+            except Transient as fault:
+                seconds = self._outage.failed(doubt.request.key, fault)
+                if seconds is None:
+                    raise Fatal(str(fault)) from None
+                await asyncio.sleep(seconds)
+                await self._outage.wait_for_turn()
+            else:
+                self._outage.answered()
+                return tokens
+
+
+def connect(curve: Curve) -> None:
+    """Find the key or the libraries that the curve's work needs, and send nothing."""
+    client, llm = curve.client, curve.client.llm
+    has_work = curve.has_work()
+    if llm.provider.wire == "local":
+        if has_work:
+            client.backend = LocalModel(llm, client.learner.explained)
+        return
+    if not has_work and not client.served.weights:
+        return
+    from regret.llm.transport import Transport  # aiohttp is slow to import.
+
+    longest = max(request.prompt.size for series in curve.series for request in series.requests)
+    if has_work:
+        client.backend = Transport(llm, longest)
+        return
+    with suppress(InputError):  # It would only ask which weights are served, and can do without.
+        client.backend = Transport(llm, longest)

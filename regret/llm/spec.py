@@ -1,6 +1,7 @@
 """How a language model is described, in a study file or on the command line."""
 
 import json
+import re
 from collections.abc import Sequence
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
@@ -8,12 +9,17 @@ from urllib.parse import urlsplit
 import tomli_w
 from pydantic import Field, field_validator
 
+from regret.credentials import secrets_in
 from regret.llm.providers import PROVIDERS, Provider
 from regret.options import CommaSeparated, Options
 from streams.errors import InputError, setting, unknown
 
 PromptStyle = Literal["plain", "named", "explain"]
-ADDRESS_OPTIONS = ("base_url", "api_key_env")
+ADDRESS_OPTIONS = ("base_url", "api_key_env", "header_env")
+"""They are for one server, and must never reach another."""
+RETRIES, PATIENCE = 12, 900
+_VARIABLE = r"^[A-Z_][A-Z0-9_]*$"
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _OURS_TO_SET = {"model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"}
 
 
@@ -23,8 +29,17 @@ class LLMOptions(Options):
     base_url: str | None = Field(default=None, description="The server's address, ending in /v1.")
     api_key_env: str | None = Field(
         default=None,
-        pattern=r"^[A-Z_][A-Z0-9_]*$",
+        pattern=_VARIABLE,
         description="The name of the variable with the key.",
+    )
+    header_env: dict[str, str] | None = Field(
+        default=None,
+        description="A further header, as NAME=VARIABLE: its value is read from there. Repeatable.",
+    )
+    afresh: str | None = Field(
+        default=None,
+        min_length=1,
+        description="Start a new curve under this label, reusing no reply from before.",
     )
     completions: bool = Field(default=False, description="Use the completions route, not chat.")
     prompts: Annotated[Sequence[PromptStyle], CommaSeparated] = Field(
@@ -42,7 +57,12 @@ class LLMOptions(Options):
     timeout: float = Field(
         default=300, gt=0, description="Seconds to wait for a request once it is sent."
     )
-    retries: int = Field(default=12, ge=0, description="Further tries after a transient fault.")
+    retries: int = Field(default=RETRIES, ge=0, description="Further tries of a failing request.")
+    patience: float | None = Field(
+        default=None,
+        ge=0,
+        description=f"Seconds to wait out an outage. Default: {PATIENCE}, or 0 with fewer retries.",
+    )
     temperature: float | None = Field(
         default=None, ge=0, description="Default 0, where the model allows."
     )
@@ -75,6 +95,16 @@ class LLMOptions(Options):
                 f"is recorded, so it cannot hold a key or a query: use {setting('api_key_env')}"
             )
         return url.rstrip("/")
+
+    @field_validator("header_env")
+    @classmethod
+    def _headers_name_variables(cls, headers: dict[str, str] | None) -> dict[str, str] | None:
+        for name, variable in (headers or {}).items():
+            if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(_VARIABLE, variable):
+                raise ValueError("needs a header's name and a variable's, such as x-team=MY_TEAM")
+            if name.lower() in ("host", "content-length", "content-type", "transfer-encoding"):
+                raise ValueError(f"cannot set {name!r}")
+        return headers
 
     @field_validator("params")
     @classmethod
@@ -130,3 +160,33 @@ class LLM(LLMOptions):
     @property
     def url(self) -> str:
         return self.base_url or self.provider.base_url or ""
+
+    @property
+    def address(self) -> str:
+        """One spelling for the place that `url` names. It is empty for the provider's own.
+
+        >>> LLM(model="compatible:m", base_url="http://localhost:8000/v1").address
+        'http://127.0.0.1:8000'
+        """
+
+        def spelt(url: str) -> str:
+            parts = urlsplit(url)
+            host = "127.0.0.1" if parts.hostname in _LOOPBACK else parts.hostname
+            port = parts.port or (443 if parts.scheme == "https" else 80)
+            return f"{parts.scheme}://{host}:{port}{parts.path.removesuffix('/v1')}"
+
+        address = spelt(self.url)
+        return "" if address == spelt(self.provider.base_url or "") else address
+
+    @property
+    def has_key(self) -> bool:
+        """A server that asks who is calling may bill them."""
+        return bool(
+            self.provider.hosted or self.api_key_env or self.header_env or secrets_in(self.params)
+        )
+
+    @property
+    def outage_seconds(self) -> float:
+        if self.patience is not None:
+            return self.patience
+        return PATIENCE if self.retries >= RETRIES else 0

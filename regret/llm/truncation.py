@@ -1,107 +1,163 @@
-"""Noticing, from the prompt tokens that it reports, that a server cut a prompt and answered."""
+"""Telling whether a server cut a prompt and answered all the same, from the tokens it counts.
 
-import bisect
-from collections.abc import Sequence
-from typing import Literal, NamedTuple
+Counts alone only raise a doubt, since text varies in its tokens for each byte and some servers
+count only what they had not cached. A test decides: the prompt is sent again behind some padding.
+If it was whole, the count rises.
+"""
 
-Relation = Literal["extends", "grows", "slides"]
-"""A prompt begins with the one before, or has its examples and more, or has dropped some."""
+import json
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+from typing import NamedTuple, Self
 
-_LEEWAY: dict[Relation, tuple[float, int]] = {
-    "extends": (0, 0),
-    "grows": (0.02, 16),
-    "slides": (0.15, 16),
-}
-# No real context is smaller, and no tokenizer gets so many bytes of a table into a token.
-_SMALLEST_CONTEXT, _MOST_BYTES_A_TOKEN = 256, 8
+from regret.llm.reply import MOST_BYTES_A_TOKEN
 
-_TEMPLATE_CHANGE = 48
+SMALLEST_CONTEXT = 256
+"""In tokens. No real one is smaller."""
+_LEAST_PADDING = 400
+_LEAST_WOBBLE = 48
+
+Test = Callable[[int], Awaitable[int | None]]
+"""From bytes of padding to the count of the padded prompt, or None if the server refused it."""
 
 
-class TokenCount(NamedTuple):
-    """A prompt's place among others, its size in bytes, and the tokens that the server counted."""
+class Count(NamedTuple):
+    """A prompt's size in bytes, and the tokens that the server reported for it."""
 
-    position: int
     size: int
     tokens: int
 
     @property
-    def impossible(self) -> bool:
-        return self.tokens >= _SMALLEST_CONTEXT and self.size > _MOST_BYTES_A_TOKEN * self.tokens
+    def is_too_low(self) -> bool:
+        return self.size > MOST_BYTES_A_TOKEN * self.tokens
+
+    @property
+    def could_be_cut(self) -> bool:
+        return self.tokens >= SMALLEST_CONTEXT or (
+            self.is_too_low and self.size > 4 * SMALLEST_CONTEXT
+        )
 
 
-class Watch:
-    """Follows one stream's prompts in order. Tokens must keep pace with bytes.
+@dataclass
+class Findings:
+    """What is kept from run to run, so that no test is paid for twice."""
 
-    A small shortfall may only be a change of chat template, as when a router changes providers. It
-    is held in doubt until later prompts either catch up or fall further behind.
-    """
+    whole: set[Count] = field(default_factory=set)
+    cut: set[Count] = field(default_factory=set)
+    refused: dict[str, int] = field(default_factory=dict)
+    """For each dataset, the size from which the server has refused prompts as too long."""
+    blind: bool = False
+    """Whether the server's counts have proved to say nothing of the prompt."""
 
-    def __init__(self, uniform: bool) -> None:
-        """Rows of the catalog are `uniform` in their tokens for each byte. A user's may not be."""
-        self._uniform = uniform
-        self._rising: list[TokenCount] = []
-        self._doubt: TokenCount | None = None
-        self._wavers = False
+    def dumps(self) -> bytes:
+        lists = {"whole": sorted(self.whole), "cut": sorted(self.cut)}
+        return json.dumps(vars(self) | lists).encode()
 
-    def see(self, count: TokenCount, relation: Relation) -> int | None:
-        """The position of the first prompt that was cut, once it is certain that one was."""
-        shortfall = self._shortfall(count, relation)
-        if count.impossible or shortfall > 0:
-            self._doubt = self._doubt or count
-            return self._first_cut() if count.impossible or shortfall > _TEMPLATE_CHANGE else None
-        self._wavers, self._doubt = self._wavers or self._doubt is not None, None
-        if not self._rising or count.tokens > self._rising[-1].tokens:
-            self._rising.append(count)
-        return None
-
-    def conclude(self) -> int | None:
-        """With no more prompts to come, a doubt stands, unless earlier ones came to nothing."""
-        return None if self._wavers else self._first_cut()
-
-    def _first_cut(self) -> int | None:
-        if (doubt := self._doubt) is None:
-            return None
-        # Counts that level off have met a ceiling, which the first to reach it may have passed.
-        level = self._rising and doubt.tokens >= 0.98 * self._rising[-1].tokens
-        return next((s for s in self._rising if level and s.tokens >= doubt.tokens), doubt).position
-
-    def _shortfall(self, count: TokenCount, relation: Relation) -> float:
-        if not self._rising or self._rising[-1].size - self._rising[0].size < 100:
-            return 0  # A count that has not yet been seen to rise says nothing.
-        first, last = self._rising[0], self._rising[-1]
-        due = (count.size - last.size) * (last.tokens - first.tokens) / (last.size - first.size)
-        slack = min(0.6 * abs(due), 0.15 * abs(due) + 12) if self._uniform else 0.8 * abs(due)
-        share, tokens = _LEEWAY[relation]
-        share *= 1 if self._uniform else 3
-        return last.tokens + due - slack - share * last.tokens - tokens - count.tokens
+    @classmethod
+    def loads(cls, documents: list[bytes]) -> Self:
+        findings = cls()
+        for stored in map(json.loads, documents):
+            findings.whole |= {Count(*pair) for pair in stored["whole"]}
+            findings.cut |= {Count(*pair) for pair in stored["cut"]}
+            findings.refused = stored["refused"] | findings.refused
+            findings.blind = findings.blind or stored["blind"]
+        return findings
 
 
-def truncated_among(prompts: Sequence[TokenCount]) -> set[int]:
-    """Of one model's unrelated prompts in one layout, those that were cut.
+@dataclass(frozen=True)
+class _Ceiling:
+    """The count that a server gives for the prompts it cuts, and the size of one of them."""
 
-    Counts include a chat template of unknown size, so a low ratio alone is no evidence.
-    """
-    sizes: dict[int, set[int]] = {}
-    for count in prompts:
-        sizes.setdefault(count.tokens, set()).add(count.size)
-    # Prompts of clearly different lengths do not all have the top count by chance.
-    top = max(sizes)
-    clamped = max(sizes[top]) > 1.1 * min(sizes[top])
-    sound: list[TokenCount] = []
-    cut: set[int] = set()
-    for count in sorted(prompts, key=lambda count: count.size):
-        at = bisect.bisect(sound, count.size / 1.5, key=lambda other: other.size)
-        shorter, alike = sound[at - 1] if at else None, sizes[count.tokens]
-        suspect = clamped and count.tokens == top
-        if shorter:
-            suspect |= count.size - shorter.size > _MOST_BYTES_A_TOKEN * (
-                count.tokens - shorter.tokens
-            )
-            sparse = count.tokens / count.size < 0.6 * shorter.tokens / shorter.size
-            suspect |= sparse and len(alike) >= 5 and shorter.size >= max(1000, shorter.tokens)
-        if suspect and count.tokens >= _SMALLEST_CONTEXT:
-            cut.add(count.position)
+    tokens: int
+    wobble: int
+    size: int
+
+    def is_reached_by(self, count: Count) -> bool:
+        return abs(count.tokens - self.tokens) <= self.wobble
+
+
+class Judge:
+    """What tests show of the server holds for one run only: its context may be changed after it."""
+
+    def __init__(self, findings: Findings) -> None:
+        self.findings = findings
+        self._cut_counts = {count.tokens for count in findings.cut}
+        self._ceilings: list[_Ceiling] = []
+        self._fitted: list[Count] = []
+        """Padded prompts that were read whole."""
+        self._counts_in_part = False
+        self._nothing_to_find = False
+
+    def is_cut(self, count: Count) -> bool:
+        if count in self.findings.whole:
+            return False
+        # Some servers cut to half of the context, a count that shorter prompts have by right.
+        at_ceiling = any(
+            c.is_reached_by(count) and count.size >= 0.75 * c.size for c in self._ceilings
+        )
+        if at_ceiling or (self._must_estimate(count) and not self._would_fit(count)):
+            self._found_cut(count)
+        return count in self.findings.cut
+
+    def is_at_a_ceiling(self, count: Count) -> bool:
+        return count.tokens in self._cut_counts or any(
+            c.is_reached_by(count) for c in self._ceilings
+        )
+
+    def is_cleared(self, count: Count) -> bool:
+        """Whether a test has shown that this prompt, which is in doubt, was whole."""
+        within = any(count.size <= f.size and count.tokens < f.tokens for f in self._fitted)
+        if (
+            within
+            or self._nothing_to_find
+            or (self._must_estimate(count) and self._would_fit(count))
+        ):
+            self.findings.whole.add(count)
+        return count in self.findings.whole
+
+    def _must_estimate(self, count: Count) -> bool:
+        """A count that leaves out what was cached cannot be compared with a ceiling."""
+        return self._counts_in_part and bool(self._ceilings) and count.is_too_low
+
+    def _would_fit(self, count: Count) -> bool:
+        if not self._fitted:
+            return count.size < 0.75 * min(ceiling.size for ceiling in self._ceilings)
+        longest = max(self._fitted)
+        room = max(longest.tokens, *(ceiling.tokens for ceiling in self._ceilings))
+        return count.size * longest.tokens / longest.size <= 0.99 * room
+
+    def _found_cut(self, count: Count) -> None:
+        self.findings.cut.add(count)
+        self._cut_counts.add(count.tokens)
+
+    async def examine(self, count: Count, test: Test) -> None:
+        """Decide a doubt with one or two tests, which may decide others too."""
+        padding = max(_LEAST_PADDING, count.size // 4)
+        least_gain, most_gain = padding / MOST_BYTES_A_TOKEN, padding + _LEAST_WOBBLE
+        once = await test(padding)
+        if once is None:  # A server that refuses what is too long does not cut it.
+            self._nothing_to_find = True
+        elif once == count.tokens >= SMALLEST_CONTEXT:
+            self._ceilings.append(_Ceiling(once, wobble=0, size=count.size))
+        elif least_gain <= once - count.tokens <= most_gain and not count.is_too_low:
+            self._fitted.append(Count(count.size + padding, once))
         else:
-            sound.append(count)
-    return cut
+            self._judge_by_two(count, padding, once, await test(2 * padding))
+        if not self.is_cut(count):
+            self.findings.whole.add(count)
+
+    def _judge_by_two(self, count: Count, padding: int, once: int, twice: int | None) -> None:
+        """Padding defeats a cache, so two tests' counts can be compared where its own cannot."""
+        wobble = 0
+        if twice is None:
+            self._nothing_to_find = True
+        elif twice - once >= padding / MOST_BYTES_A_TOKEN:
+            self._fitted.append(Count(count.size + 2 * padding, twice))
+        elif once < SMALLEST_CONTEXT:
+            self._nothing_to_find = self.findings.blind = True
+        else:
+            if twice != once and not 0 < twice - once < once - count.tokens:
+                wobble = _LEAST_WOBBLE
+            self._ceilings.append(_Ceiling(twice, wobble=wobble, size=count.size))
+        if count.is_too_low and once > count.tokens + _LEAST_WOBBLE:
+            self._counts_in_part = True

@@ -1,15 +1,18 @@
 """The three wire formats: OpenAI's (chat and completions), Anthropic's and Ollama's."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
+from regret.llm.providers import traits_of
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
 
 Json = dict[str, Any]
 # OpenAI writes the latest four breakpoints of a request, and matches on 50 or more.
 _OPENAI_BREAKPOINTS = 50
+_ANTHROPIC_MARK = {"cache_control": {"type": "ephemeral"}}
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,8 @@ class Wire:
     """From the model, its fields, the prompt's blocks, and whether to mark them for caching."""
     reply: Callable[[Json], Reply]
     headers: Callable[[str], dict[str, str]]
+    listing: str = "/models"
+    """The route that lists the server's models."""
 
 
 def _bearer(key: str) -> dict[str, str]:
@@ -50,9 +55,24 @@ def _text(content: Any) -> tuple[str, bool]:
     return text, any("thinking" in part["type"] for part in content)
 
 
-def _count(usage: Json | None, name: str) -> int | None:
-    value = (usage or {}).get(name)
-    return None if value is None else max(int(value), 0)
+def _amount(usage: Any, name: str) -> float | None:
+    """What is absent, negative or no number is unknown."""
+    value = usage.get(name) if isinstance(usage, dict) else None
+    return value if isinstance(value, int | float) and 0 <= value < math.inf else None
+
+
+def _count(usage: Any, name: str) -> int | None:
+    amount = _amount(usage, name)
+    return None if amount is None else int(amount)
+
+
+def _cost(usage: Any) -> float | None:
+    """With the user's own upstream key, OpenRouter's `cost` is only its fee. NaN if that is all."""
+    cost = _amount(usage, "cost")
+    if cost is None or not usage.get("is_byok"):
+        return cost
+    upstream = _amount(usage.get("cost_details"), "upstream_inference_cost")
+    return math.nan if upstream is None else cost + upstream
 
 
 def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Payload:
@@ -60,6 +80,8 @@ def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Pa
         return Payload("/completions", fields, {"prompt": "".join(blocks)})
     if not mark:
         return Payload("/chat/completions", fields, _message(blocks))
+    if traits_of(llm.provider, llm.model_name, llm.params).cache == "anthropic":
+        return Payload("/chat/completions", fields, _message(blocks, _ANTHROPIC_MARK, 1))
     # Without explicit mode, every request would pay to cache a query that never comes again.
     explicit = {"mode": "explicit"}
     message = _message(blocks, {"prompt_cache_breakpoint": explicit}, _OPENAI_BREAKPOINTS)
@@ -67,38 +89,44 @@ def _openai_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Pa
 
 
 def _openai_reply(body: Json) -> Reply:
-    choice, usage = body["choices"][0], body.get("usage") or {}
+    choice = body["choices"][0]
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
     message = choice.get("message") or {"content": choice.get("text")}
     text, thought = _text(message.get("content"))
     prompt, output = _count(usage, "prompt_tokens"), _count(usage, "completion_tokens")
     # Gemini counts thinking only in the total, but bills it as output.
     unlisted = 0
-    if prompt is not None and (total := _count(usage, "total_tokens")):
-        unlisted = max(total - prompt - (output or 0), 0)
-        output = (output or 0) + unlisted
+    if prompt and (total := _count(usage, "total_tokens")) and total > prompt + (output or 0):
+        unlisted, output = total - prompt - (output or 0), total - prompt
     reasoning = _count(usage.get("completion_tokens_details"), "reasoning_tokens") or unlisted
     shown_reasoning = message.get("reasoning") or message.get("reasoning_content")
     cache, refusal = usage.get("prompt_tokens_details"), message.get("refusal")
+    # Together puts this beside the other counts.
+    cached = _count(cache, "cached_tokens") or _count(usage, "cached_tokens") or 0
+    if prompt and cached > prompt:  # Then the server has counted only the rest.
+        prompt += cached
     return Reply(
         text=text or str(refusal or ""),
         finish_reason="refusal" if refusal else str(choice.get("finish_reason") or ""),
         model=str(body.get("model") or ""),
         input_tokens=prompt,
-        cached_tokens=_count(cache, "cached_tokens") or 0,
+        cached_tokens=cached,
         cache_write_tokens=_count(cache, "cache_write_tokens") or 0,
         output_tokens=output,
         thought=bool(thought or reasoning or shown_reasoning),
-        cost=usage["cost"] if isinstance(usage.get("cost"), int | float) else None,
+        cost=_cost(usage),
+        tier=str(body.get("service_tier") or ""),
     )
 
 
 def _anthropic_request(llm: LLM, fields: Json, blocks: list[str], mark: bool) -> Payload:
-    marker = {"cache_control": {"type": "ephemeral"}} if mark else None
+    marker = _ANTHROPIC_MARK if mark else None
     return Payload("/messages", fields, _message(blocks, marker, 1))
 
 
 def _anthropic_reply(body: Json) -> Reply:
-    (text, thought), usage = _text(body["content"]), body.get("usage")
+    text, thought = _text(body["content"])
+    usage = body["usage"] if isinstance(body.get("usage"), dict) else {}
     read = _count(usage, "cache_read_input_tokens") or 0
     written = _count(usage, "cache_creation_input_tokens") or 0
     fresh = _count(usage, "input_tokens")
@@ -111,6 +139,7 @@ def _anthropic_reply(body: Json) -> Reply:
         cache_write_tokens=written,
         output_tokens=_count(usage, "output_tokens"),
         thought=thought,
+        tier="fast" if usage.get("speed") == "fast" else str(usage.get("service_tier") or ""),
     )
 
 
@@ -144,7 +173,7 @@ def _ollama_reply(body: Json) -> Reply:
 WIRES = {
     "openai": Wire(_openai_request, _openai_reply, _bearer),
     "anthropic": Wire(_anthropic_request, _anthropic_reply, _anthropic_headers),
-    "ollama": Wire(_ollama_request, _ollama_reply, _bearer),
+    "ollama": Wire(_ollama_request, _ollama_reply, _bearer, listing="/api/tags"),
 }
 
 

@@ -12,16 +12,14 @@ class Replies:
     def __init__(self, database: Database, reused: Sequence["Replies"]) -> None:
         self._database, self._reused = database, reused
 
-    def get(self, request: bytes) -> dict[str, Any] | None:
-        """The latest reply. One that only a reused store holds is copied here, at no charge."""
-        query = "SELECT data FROM replies WHERE request = ? ORDER BY rowid DESC LIMIT 1"
-        if rows := self._database.read(query, request):
-            return dict(json.loads(self._database.unpack(rows[0][0])))
-        for other in self._reused:
-            if reply := other.get(request):
-                self.add(request, reply)
-                return reply
-        return None
+    def own(self, request: bytes) -> list[dict[str, Any]]:
+        """The latest first."""
+        query = "SELECT data FROM replies WHERE request = ? ORDER BY rowid DESC"
+        rows = self._database.read(query, request)
+        return [json.loads(self._database.unpack(data)) for (data,) in rows]
+
+    def reused(self, request: bytes) -> list[dict[str, Any]]:
+        return [reply for other in self._reused for reply in other.own(request)]
 
     def add(self, request: bytes | None, reply: dict[str, Any]) -> None:
         """Without a request, the reply is kept for the record, and answers nothing."""

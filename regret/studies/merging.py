@@ -29,6 +29,16 @@ def _labels(identities: Sequence[Mapping[str, str]], runs: Sequence[str]) -> lis
     ]
 
 
+def _identities(record: Record) -> dict[str, str]:
+    """With what only replies tell: which model answered, and whether it had a temperature."""
+    answered = record.replies.filter(pl.col("model") != "").group_by("learner")
+    told = answered.agg(
+        pl.col("model").unique().sort(), pl.col("sent").str.contains('"temperature"').any()
+    )
+    facts = {learner: repr(rest) for learner, *rest in told.iter_rows()}
+    return {name: identity + facts.get(name, "") for name, identity in record.identities.items()}
+
+
 def merge(records: list[Record], folders: list[Path]) -> Record:
     if len(kinds := {record.command for record in records}) > 1:
         raise InputError(f"One report cannot mix runs of {' and '.join(sorted(kinds))}.")
@@ -37,7 +47,7 @@ def merge(records: list[Record], folders: list[Path]) -> Record:
     runs = [folder.resolve().name for folder in folders]
     runs = runs if len(set(runs)) == len(runs) else [*map(str, folders)]
     datasets = _labels([record.datasets for record in records], runs)
-    learners = _labels([record.identities for record in records], runs)
+    learners = _labels([*map(_identities, records)], runs)
     parts = [*map(_renamed, records, datasets, learners)]
 
     def pooled(name: str, keys: list[str]) -> pl.DataFrame:

@@ -97,8 +97,8 @@ def _models(study: StudySettings) -> list[LLM]:
         providers = {llm.provider_name for llm in llms}
     if not own_server and len(providers) > 1 and any(shared[key] for key in ADDRESS_OPTIONS):
         raise InputError(
-            f"{setting('base_url')} and {setting('api_key_env')} could mean any of several "
-            "providers: give each model its own in a study file."
+            f"{setting('base_url')}, {setting('api_key_env')} and {setting('header_env')} could "
+            "mean any of several providers: give each model its own in a study file."
         )
     models = []
     for llm in llms:
@@ -106,7 +106,7 @@ def _models(study: StudySettings) -> list[LLM]:
         if llm.provider_name != (own_server or min(providers)) or llm.provider_name == "local":
             settings |= dict.fromkeys(ADDRESS_OPTIONS)
         elif llm.base_url and llm.base_url != study.base_url and study.base_url:
-            settings["api_key_env"] = None
+            settings |= {"api_key_env": None, "header_env": None}
         settings |= {key: getattr(llm, key) for key in llm.model_fields_set}
         models.append(model := LLM(**settings))
         _check(model)
@@ -123,7 +123,7 @@ def _check(model: LLM) -> None:
             f"{setting('samples')} needs a {setting('temperature')} above 0, or all would be the "
             "same."
         )
-    if model.completions and model.provider.wire == "anthropic":
+    if model.completions and not model.provider.has_completions:
         raise InputError(
             f"{model.model} has no completions route: leave out {setting('completions')}."
         )

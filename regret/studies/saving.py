@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from analysis.steps import to_parquet
+from regret.credentials import masked
 from regret.outputs import DATA_FILE
 from regret.studies.settings import LearnerSpec, StudySettings
 from streams.frames import as_frame
@@ -25,6 +26,9 @@ def study_file(study: StudySettings, command: str, folder: Path, names: list[str
     settings = study.model_dump(exclude=apart, exclude_none=True)
     settings["learners"] = [*map(_learner, study.learners, names)]
     settings["llm"] = [llm.model_dump(exclude_unset=True, exclude_none=True) for llm in study.llm]
+    for entry in [settings, *settings["learners"], *settings["llm"]]:
+        if isinstance(entry, dict) and "params" in entry:
+            entry["params"] = masked(entry["params"])
     if isinstance(study.data, str | os.PathLike):
         settings["data"] = relative(Path(study.data), folder)
     elif study.data is not None:

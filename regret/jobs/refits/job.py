@@ -29,7 +29,10 @@ class RefitJob(Job):
             fast=not (comparator or resources.options.plain),
             milliseconds=entrant.milliseconds,
         )
-        self.identity = self.refits.identity
+
+    @property
+    def identity(self) -> str:
+        return self.refits.identity
 
     @classmethod
     async def run_together(cls, jobs: Sequence[Self], resources: Resources) -> None:

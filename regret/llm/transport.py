@@ -1,8 +1,10 @@
-"""One request to a server, and the one place that holds a key."""
+"""HTTP to a server, and the one place that holds a key."""
 
+import asyncio
 import json
 import os
 import re
+import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
@@ -11,19 +13,42 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from regret.credentials import masked, resolved, secrets_in
 from regret.llm.dialect import Dialect
 from regret.llm.faults import Transient, Unreachable, classify
 from regret.llm.reply import Reply
+from regret.llm.served import listed_weights
 from regret.llm.spec import LLM
 from regret.llm.wire import WIRES, error_within
 from streams.errors import InputError, setting
 
 _CONNECT_SECONDS = 10
+_LISTING_SECONDS, _LISTING_LASTS = 5, 30
+_SHORTEST_SECRET = 8
+_NOT_THE_FORMAT = (LookupError, TypeError, ValueError, AttributeError)
 
 
-class Server:
+class Transport:
     def __init__(self, llm: LLM, longest_prompt: int) -> None:
-        self._llm, self._wire, self._key = llm, WIRES[llm.provider.wire], _key(llm)
+        self._llm, self._wire, self._params = llm, WIRES[llm.provider.wire], resolved(llm.params)
+        variables = (llm.api_key_env,) if llm.api_key_env else llm.provider.key_variables
+        key = _from_environment(variables, f"{llm.model} needs a key") if variables else ""
+        further = {
+            name: _from_environment((variable,), f"{llm.model} needs its header {name}")
+            for name, variable in (llm.header_env or {}).items()
+        }
+        replaced = {name.lower() for name in further}
+        usual = self._wire.headers(key).items()
+        self._headers = {name: v for name, v in usual if name.lower() not in replaced} | further
+        secrets = [key, *further.values(), *secrets_in(self._params)]
+        # A placeholder such as "1", for a server that checks no key, must not eat into a reply.
+        self._secrets = [
+            spelling
+            for secret in secrets
+            for spelling in (secret, json.dumps(secret)[1:-1], secret.removeprefix("Bearer "))
+            if len(spelling) >= _SHORTEST_SECRET
+        ]
+        self._weights, self._listed_until, self._listing = "", 0.0, asyncio.Lock()
         self._url, self._longest_prompt = llm.url, longest_prompt
         if llm.provider.wire == "ollama":
             self._url = self._url.removesuffix("/v1")
@@ -39,7 +64,7 @@ class Server:
             # The caller bounds the requests, so none waits here with its time-out running.
             connector=aiohttp.TCPConnector(limit=0),
             timeout=aiohttp.ClientTimeout(self._llm.timeout, sock_connect=_CONNECT_SECONDS),
-            headers=self._wire.headers(self._key),
+            headers=self._headers,
             proxy=None if urllib.request.proxy_bypass(address.netloc) else proxy,
         )
 
@@ -47,8 +72,34 @@ class Server:
         if self._session:
             await self._session.close()
 
+    async def weights(self) -> str:
+        """A hosted model's replies name its version. One's own server may echo any name."""
+        if self._llm.provider.hosted:
+            return ""
+        async with self._listing:
+            if time.monotonic() >= self._listed_until:
+                self._weights = await self._ask_for_weights()
+                self._listed_until = time.monotonic() + _LISTING_LASTS
+        return self._weights
+
+    async def _ask_for_weights(self) -> str:
+        self._session = self._session or self._connect()
+        url, timeout = self._url + self._wire.listing, aiohttp.ClientTimeout(_LISTING_SECONDS)
+        unlisted = (aiohttp.ClientError, TimeoutError, *_NOT_THE_FORMAT)
+        with suppress(*unlisted):
+            async with self._session.get(url, timeout=timeout, allow_redirects=False) as response:
+                return listed_weights(json.loads(await response.read()), self._llm.model_name)
+        return ""
+
     async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply:
-        llm, fields = self._llm, dialect.fields(self._llm)
+        try:
+            return await self._post(blocks, dialect)
+        except Transient:
+            self._listed_until = 0.0  # It may be starting again, with other weights.
+            raise
+
+    async def _post(self, blocks: list[str], dialect: Dialect) -> Reply:
+        llm, fields = self._llm, dialect.fields(self._llm) | self._params
         if llm.provider.wire == "ollama":
             # Its default context is small, and each change of size reloads the model.
             needed = max(self._longest_prompt * 3 // 4 + dialect.cap, 4095)
@@ -71,22 +122,25 @@ class Server:
             raise Transient(message, maybe_billed=True) from None
         body, reply = _decoded(text), None
         # What is not in the format is classified below, like any error page.
-        with suppress(LookupError, TypeError, ValueError, AttributeError):
+        with suppress(*_NOT_THE_FORMAT):
             if response.status == 200:
                 whole, body = body, (within := error_within(body)) or body
-                reply = replace(self._wire.reply(whole), sent=sent)
+                reply = replace(self._wire.reply(whole), sent=self._recorded(sent))
                 if within is None:
                     return reply
         fault = classify(response.status, response.headers, body)
-        if isinstance(fault, Transient) and response.status == 200:
+        if response.status == 200:
             fault.maybe_billed = True
-            fault.usage = reply if reply and reply.input_tokens else None
+            fault.usage = reply
         raise fault
+
+    def _recorded(self, sent: dict[str, Any]) -> dict[str, Any]:
+        return dict(json.loads(self._redacted(json.dumps(masked(sent)))))
 
     def _redacted(self, text: str) -> str:
         """Servers quote a bad key back, and a proxy's address may hold a password."""
-        # A placeholder such as "1", for a server that checks no key, must not eat into a reply.
-        text = text.replace(self._key, "[key]") if len(self._key) >= 8 else text
+        for secret in self._secrets:
+            text = text.replace(secret, "[key]")
         return re.sub(r"://[^/\s@\"]+@", "://", text)
 
 
@@ -98,11 +152,11 @@ def _decoded(text: str) -> Any:
     return body[0] if isinstance(body, list) and body else body  # Gemini wraps errors in a list.
 
 
-def _key(llm: LLM) -> str:
-    variables = (llm.api_key_env,) if llm.api_key_env else llm.provider.key_variables
-    key = next(filter(None, (os.environ.get(name, "").strip() for name in variables)), "")
-    if variables and not key:
-        raise InputError(f"{llm.model} needs a key: set {' or '.join(variables)}.")
-    if not (key.isascii() and key.isprintable()):
-        raise InputError(f"The key in {variables[0]} has characters that no key has: set it again.")
-    return key
+def _from_environment(variables: tuple[str, ...], need: str) -> str:
+    """The first of them that is set."""
+    for variable in variables:
+        if value := os.environ.get(variable, "").strip():
+            if not (value.isascii() and value.isprintable()):
+                raise InputError(f"{variable} has characters that no header has: set it again.")
+            return value
+    raise InputError(f"{need}: set {' or '.join(variables)}.")
