@@ -85,7 +85,7 @@ class Status:
         if self.held:
             return (
                 f"The folder has spent {dollars(self.spent)}, and holds {dollars(self.held)} as "
-                "the worst case of requests with no reply. Both count against its budget."
+                "the worst case of requests of unknown cost. Both count against its budget."
             )
         return f"The folder has spent {dollars(self.spent)}." if self.spent else ""
 
