@@ -76,6 +76,8 @@ class Curve(NamedTuple):
     y: Floats
     low: Floats | None = None
     high: Floats | None = None
+    fit: Floats | None = None
+    """The two ends of a straight line, as rows of x and y."""
 
 
 @dataclass(frozen=True)
@@ -159,11 +161,16 @@ def curves(
     """A panel of lines with bands for each dataset."""
     drawn = {name: styled[name] for name in styled if any(name in p for p in panels.values())}
     figure, axes = _grid(labels, list(panels), drawn)
+    has_fits = any(curve.fit is not None for lines in panels.values() for curve in lines.values())
     for ax, lines in zip(axes, panels.values(), strict=True):
         for name, curve in lines.items():
             at = np.unique(np.linspace(0, len(curve.x) - 1, _MOST_POINTS).astype(int))
             marker = "o" if len(at) == 1 else ""
-            ax.plot(curve.x[at], curve.y[at], marker=marker, **styled[name])
+            faint: dict[str, Any] = {"alpha": 0.45, "linewidth": 0.8} if has_fits else {}
+            ax.plot(curve.x[at], curve.y[at], marker=marker, **styled[name] | faint)
+            if curve.fit is not None:
+                bold: dict[str, Any] = {"marker": "o", "markersize": 3, "linewidth": 2}
+                ax.plot(*curve.fit.T, **styled[name] | bold)
             if curve.low is not None and curve.high is not None:
                 at = np.append(at[:: len(at) // 100 + 1], at[-1])
                 band = (curve.x[at], curve.low[at], curve.high[at])
@@ -192,6 +199,7 @@ def _linear_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
 
 def _log_limits(ax: Axes, lines: Mapping[str, Curve]) -> None:
     x, y = (np.concatenate([curve[axis] for curve in lines.values()]) for axis in (0, 1))
+    y = np.concatenate([y, *(curve.fit[:, 1] for curve in lines.values() if curve.fit is not None)])
     _logarithmic(ax.xaxis, x.min(), x.max())
     if len(sizes := np.unique(x)) <= 6 and (sizes % 1 == 0).all():
         ax.set_xticks(sizes)
@@ -213,7 +221,8 @@ def bars(
     figure, axes = _grid(labels, list(panels), {}, 0.15 * len(names) + 0.2, left)
     for ax, values in zip(axes, panels.values(), strict=True):
         first = ax.get_subplotspec().is_first_col()  # type: ignore[union-attr]
-        ax.set_yticks(range(len(names) * first), [_short(name) for name in names] * first)
+        labelled = names if first else []
+        ax.set_yticks(range(len(labelled)), [_short(name) for name in labelled])
         ax.set_ylim(len(names) - 0.4, -0.6 - 1e-9)
         if not values:
             continue

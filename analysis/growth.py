@@ -4,24 +4,31 @@
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from analysis.intervals import Floats, Ints, clustered_variance, t_quantile
+from analysis.verdict import (
+    FEWEST_STEPS,
+    HIGHEST_EXPONENT,
+    LOWEST_EXPONENT,
+    Exponent,
+    Verdict,
+    is_flat,
+    verdict_of,
+)
 
-Verdict = Literal["sublinear", "linear", "flat", "inconclusive"]
 CURVES: dict[str, Callable[[Floats], Floats]] = {
     "linear": np.asarray,
     "sqrt": np.sqrt,
     "log": np.log,
 }
-SUBLINEAR_BELOW, LINEAR_ABOVE = 0.95, 0.75
-FEWEST_STEPS = 20
-_EXPONENTS = np.linspace(-3, 5, 161)
+_EXPONENTS = np.linspace(LOWEST_EXPONENT, HIGHEST_EXPONENT, 161)
+_FEWEST_FOR_FLAT = 200
+"""Predictions after the first quarter. In fewer, one large loss in fifty could be missed."""
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,19 @@ class Growth:
     exponent_high: float | None = None
 
 
-def classify_growth(excess: ArrayLike, rows: ArrayLike | None = None) -> Growth:
+def classify_growth(
+    excess: ArrayLike,
+    rows: ArrayLike | None = None,
+    *,
+    average_excess: float = 0.0,
+    yardsticks: Sequence[Floats] = (),
+) -> Growth:
     """Judge the growth of regret from per-step excess loss, an array of seeds by steps.
 
-    If the seeds are shuffles of one table, `rows` gives each step's row in it.
+    If the seeds are shuffles of one table, `rows` gives each step's row in it. `average_excess` is
+    the running mean's late excess: without it, only regret that stands still or falls is flat.
+    `yardsticks` are like `excess`, but of learners that cannot learn. If they fall, the steps have
+    got easier, and the interval is widened by as much.
 
     >>> noise = np.random.RandomState(0).exponential(size=(3, 500))
     >>> growth = classify_growth(noise / np.sqrt(np.arange(1, 501)))
@@ -66,22 +82,51 @@ def classify_growth(excess: ArrayLike, rows: ArrayLike | None = None) -> Growth:
     best = max(fits, key=lambda name: fits[name].r2, default="constant")
     best, late = best if steps >= 3 else "too_short", float(values[:, steps // 2 :].mean())
     if steps < FEWEST_STEPS:
-        return Growth(fits, best, "inconclusive" if values.any() else "flat", late)
+        return Growth(fits, best, "inconclusive", late)
 
     ids = None if rows is None else np.atleast_2d(np.asarray(rows, dtype=np.int64))
-    last_half = _Window(values, ids, steps // 2)
-    if last_half.has_stopped():
-        return Growth(fits, best, "flat", late)
-    estimate = _Window(values, ids, steps // 4).exponent()
-    if estimate is None:
-        return Growth(fits, best, "inconclusive", late)
-    _, low, high = estimate
-    verdict: Verdict = "inconclusive"
-    if high < SUBLINEAR_BELOW:
-        verdict = "sublinear"
-    elif low > LINEAR_ABOVE:
-        verdict = "linear"
-    return Growth(fits, best, verdict, late, *estimate)
+    exponent = _Window(values, ids).exponent()
+    if exponent:
+        easing = (1 - found.value for v in yardsticks if (found := _Window(v, ids).exponent()))
+        exponent = exponent._replace(high=min(exponent.high + max([0, *easing]), HIGHEST_EXPONENT))
+    verdict = verdict_of(exponent, flat=_is_flat(values, ids, average_excess))
+    if exponent is None:
+        return Growth(fits, best, verdict, late)
+    return Growth(fits, best, verdict, late, *exponent)
+
+
+def _is_flat(values: Floats, rows: Ints | None, average_excess: float) -> bool:
+    """Nothing is trimmed here: a rare large loss is regret like any other."""
+    steps = values.shape[1]
+    after_start, late = values[:, steps // 4 :], values[:, steps // 2 :]
+    if after_start.size < _FEWEST_FOR_FLAT:
+        return False
+    if not after_start.any():  # It has the comparator's very losses.
+        return True
+    scale = abs(late).max() or 1
+    error = _standard_error(
+        (late - late.mean()) / scale, None if rows is None else rows[:, steps // 2 :]
+    )
+    return is_flat(
+        upper_bound=late.mean() + t_quantile(late.shape[1] - 1) * error * scale / late.size,
+        largest=after_start.max(),
+        count=late.size,
+        average_excess=average_excess,
+    )
+
+
+def _standard_error(terms: Floats, rows: Ints | None) -> float:
+    """That of a sum over seeds and steps, by whichever kind of dependence makes it largest."""
+    seeds, steps = terms.shape
+    seed, step = np.mgrid[:seeds, :steps]
+    # Dependence could lie in stretches of a stream, in whole seeds, or in rows that shuffles share.
+    variances = [float((terms**2).sum())]
+    variances.append(clustered_variance(terms, seed * steps + step // math.isqrt(steps)))
+    if seeds > 1:
+        variances.append(clustered_variance(terms, seed) * seeds / (seeds - 1))
+    if rows is not None:
+        variances.append(clustered_variance(terms, rows))
+    return math.sqrt(max(variances))
 
 
 def _fit_curves(regret: Floats) -> dict[str, Fit]:
@@ -101,39 +146,19 @@ def _fit_curves(regret: Floats) -> dict[str, Fit]:
 
 
 class _Window:
-    """The excess losses after step `skipped`, with each seed's wildest cut to its next wildest."""
+    """The excess losses after the first quarter, with each seed's wildest cut to its next."""
 
-    def __init__(self, values: Floats, rows: Ints | None, skipped: int) -> None:
+    def __init__(self, values: Floats, rows: Ints | None) -> None:
+        skipped = values.shape[1] // 4
         excess = values[:, skipped:]
         runner_up = np.partition(abs(excess), -2, axis=1)[:, -2:-1]
         self.excess = excess.clip(-runner_up, runner_up) / (runner_up.max() or 1)
-        seeds, steps = excess.shape
+        steps = excess.shape[1]
         self.log_t = np.log(np.arange(skipped + 1.0, skipped + steps + 1))
         self.quantile = t_quantile(steps - 2)
-        seed, step = np.mgrid[:seeds, :steps]
-        # Dependence could lie in stretches of a stream, or in rows that shuffles share.
-        self._clusterings = [seed * steps + step // math.isqrt(steps)]
-        self._clusterings += [] if rows is None else [rows[:, skipped:]]
-        self._seed, self._seeds = seed, seeds
+        self._rows = None if rows is None else rows[:, skipped:]
 
-    def _error(self, terms: Floats, between_seeds: bool) -> float:
-        """The standard error of a sum, by whichever kind of dependence makes it largest."""
-        variances = [float((terms**2).sum())]
-        variances += [clustered_variance(terms, clusters) for clusters in self._clusterings]
-        if between_seeds and self._seeds > 1:
-            variances.append(
-                clustered_variance(terms, self._seed) * self._seeds / (self._seeds - 1)
-            )
-        return math.sqrt(max(variances))
-
-    def has_stopped(self) -> bool:
-        """The mean is not above zero, and could at most be small beside a typical step's."""
-        excess = self.excess
-        margin = self.quantile * self._error(excess - excess.mean(axis=1, keepdims=True), False)
-        total = excess.sum()
-        return bool(total - margin <= 0 and total + margin <= 0.25 * abs(excess).sum())
-
-    def exponent(self) -> tuple[float, float, float] | None:
+    def exponent(self) -> Exponent | None:
         """Fit excess = c t^(α−1), with a c for each seed, by quasi-Poisson likelihood.
 
         That comes to matching the mean of ln t, weighted by excess, which may be negative at times.
@@ -141,7 +166,9 @@ class _Window:
         sizes = abs(self.excess).mean(axis=1, keepdims=True)
         excess, log_t = self.excess / np.where(sizes > 0, sizes, 1), self.log_t
         total = excess.sum()
-        if self.excess.sum() <= 0 or total <= 3 * self._error(excess - excess.mean(), True):
+        if self.excess.sum() <= 0 or total <= 3 * _standard_error(
+            excess - excess.mean(), self._rows
+        ):
             return None
         thinned = log_t[len(log_t) // 4000 :: len(log_t) // 2000 + 1]
         shapes = np.exp(np.outer(_EXPONENTS - 1, thinned - log_t[-1]))
@@ -149,6 +176,6 @@ class _Window:
         centre = (excess @ log_t).sum() / total
         shape = np.exp((np.interp(centre, centres, _EXPONENTS) - 1) * (log_t - log_t[-1]))
         residuals = excess - excess.sum(axis=1, keepdims=True) * shape / shape.sum()
-        margin = self.quantile * self._error(residuals * (log_t - centre), True) / total
+        margin = self.quantile * _standard_error(residuals * (log_t - centre), self._rows) / total
         alpha, low, high = np.interp(centre + np.array([0, -margin, margin]), centres, _EXPONENTS)
-        return float(alpha), float(low), float(high)
+        return Exponent(float(alpha), float(low), float(high))

@@ -19,10 +19,11 @@ class Estimate(NamedTuple):
     """Two-sided, against a mean of zero."""
 
 
-def t_quantile(degrees: float) -> float:
+def t_quantile(degrees: float, confidence: float = 0.95) -> float:
+    """For a two-sided interval."""
     from scipy.special import stdtrit  # Late, so that `regret list` starts quickly.
 
-    return float(stdtrit(degrees, 0.975))
+    return float(stdtrit(degrees, (1 + confidence) / 2))
 
 
 def clustered_variance(residuals: Floats, clusters: Ints) -> float:

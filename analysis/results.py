@@ -52,6 +52,7 @@ class Results:
     drawings: dict[str, Callable[[], "Figure"]]
     findings: list[str]
     replies: pl.DataFrame | None = None
+    probes: pl.DataFrame | None = None
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     """Why steps remain to be done."""
@@ -89,7 +90,11 @@ class Results:
         from analysis import figures
         from analysis.page import render
 
-        for name, frame in [("steps", self.steps), ("replies", self.replies)]:
+        for name, frame in [
+            ("steps", self.steps),
+            ("replies", self.replies),
+            ("probes", self.probes),
+        ]:
             if frame is not None:
                 yield f"{name}.parquet", to_parquet(frame)
         words = self.summary.select(pl.col(pl.String))

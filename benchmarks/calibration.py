@@ -1,52 +1,172 @@
 """How often each verdict is given where the true growth is known.
 
-python -m benchmarks.calibration
+python -m benchmarks.calibration [steps] [probes] [tables]
 """
 
+import sys
+import tempfile
 from collections import Counter
 
 import numpy as np
 
+import regret
 from analysis import classify_growth
+from analysis.probes import FEWEST_SEEDS, Pairs, judge_pairs
 from analysis.tables import Table
+from regret.studies.probe_allowance import DEAR_GROWTH, FREE_GROWTH, rounds_up_to
 
-# The expected excess loss at steps t.
+AVERAGE_EXCESS = 10
+"""The running mean's excess loss, beside a learner's of about 1 at the last step."""
+# The expected excess loss at steps t, which run from 1 to `last`.
 SCENARIOS = {
-    "constant": lambda t: np.ones(len(t)),
-    "warm-up": lambda t: 1 + 10 * (1 - 4 * t / len(t)).clip(0) ** 2,
-    "sqrt": lambda t: t**-0.5,
-    "log": lambda t: 1 / t,
-}
-NOISES = {
-    "exponential": lambda rng, shape: rng.exponential(size=shape),
-    "half-normal": lambda rng, shape: abs(rng.normal(size=shape)),
+    "constant": lambda t, last: np.ones(len(t)),
+    "warm-up": lambda t, last: 1 + 10 * (1 - 4 * t / last).clip(0) ** 2,
+    "sqrt": lambda t, last: (t / last) ** -0.5,
+    "log": lambda t, last: last / t,
 }
 TRUE_EXPONENTS = {"constant": 1, "warm-up": 1, "sqrt": 0.5, "log": 0}
+# Each has a mean of 1.
+NOISES = {
+    "exponential": lambda rng, shape: rng.exponential(size=shape),
+    "half-normal": lambda rng, shape: abs(rng.normal(size=shape)) * np.sqrt(np.pi / 2),
+    "heavy tails": lambda rng, shape: 1.2 * rng.pareto(2.2, size=shape),
+    "small beside noise": lambda rng, shape: rng.normal(1, 10, size=shape),
+    "rare large losses": lambda rng, shape: 50.0 * (rng.uniform(size=shape) < 0.02),
+}
+COLUMNS = ["sublinear", "slow", "flat", "linear", "inconclusive", "covered"]
 
 
-def rates(scenario, noise, steps, seeds, runs, exponent=None):
-    rng, counts = np.random.RandomState(0), Counter()
-    mean = scenario(np.arange(1.0, steps + 1))
+def shares(outcomes, exponent):
+    """From pairs of a verdict and an interval."""
+    counts = Counter(verdict for verdict, _ in outcomes)
+    found = Counter({name: count / len(outcomes) for name, count in counts.items()})
+    intervals = [interval for _, interval in outcomes if interval]
+    found["covered"] = np.mean([low <= exponent <= high for low, high in intervals] or [np.nan])
+    found["wrongly falling"] = found["sublinear"] + found["slow"] + found["flat"]
+    return found
+
+
+def by_steps(scenario, noise, steps, seeds, runs):
+    rng, outcomes = np.random.RandomState(0), []
+    mean = SCENARIOS[scenario](np.arange(1.0, steps + 1), steps)
     for _ in range(runs):
-        scales = rng.lognormal(sigma=0.3, size=(seeds, 1))
-        growth = classify_growth(scales * mean * NOISES[noise](rng, (seeds, steps)))
-        counts[growth.verdict] += 1
-        counts["R² rule"] += growth.best_fit != "linear"
-        if exponent is not None and growth.exponent is not None:
-            counts["covered"] += growth.exponent_low <= exponent <= growth.exponent_high
-    return Counter({name: count / runs for name, count in counts.items()})
+        excess = (
+            rng.lognormal(sigma=0.3, size=(seeds, 1)) * mean * NOISES[noise](rng, (seeds, steps))
+        )
+        growth = classify_growth(excess, average_excess=AVERAGE_EXCESS)
+        interval = growth.exponent is not None and (growth.exponent_low, growth.exponent_high)
+        outcomes.append((growth.verdict, interval))
+    return shares(outcomes, TRUE_EXPONENTS[scenario])
 
 
-def main():
-    columns, rows = ["sublinear", "linear", "inconclusive", "covered", "R² rule"], []
-    for name, scenario in SCENARIOS.items():
-        for steps, seeds in [(100, 3), (500, 1), (500, 3), (500, 10)]:
-            both = [rates(scenario, n, steps, seeds, 2000, TRUE_EXPONENTS[name]) for n in NOISES]
-            shares = [" / ".join(f"{100 * found[c]:.1f}" for found in both) for c in columns]
-            rows.append([name, str(steps), str(seeds), *shares])
-    title = "Per cent of 2,000 runs, with exponential / half-normal noise"
-    print(Table(title, ["excess", "steps", "seeds", *columns], rows).markdown())
+def by_probes(scenario, noise, *, dear, runs):
+    """Rounds until settled, as by default or with `--settle 1500`. Nothing cancels in a pair."""
+    rng, outcomes, asked = np.random.RandomState(0), [], []
+    means = SCENARIOS[scenario](np.array([25.0, 100.0]), 100)[:, None, None]
+    queries, rounds = 50, rounds_up_to(500, first=2 * FEWEST_SEEDS, growth=FREE_GROWTH)
+    if dear:
+        queries, rounds = 8, rounds_up_to(92, first=FEWEST_SEEDS, growth=DEAR_GROWTH)
+    for _ in range(runs):
+        excess = np.empty((2, 0, queries))
+        for seeds in rounds:
+            fits = rng.lognormal(-0.02, 0.2, size=(2, len(seeds), 1))  # The luck of each history.
+            more = means * fits * NOISES[noise](rng, (2, len(seeds), queries))
+            short, long = excess = np.concatenate([excess, more], axis=1)
+            pairs = Pairs(
+                short=short.mean(axis=1),
+                long=long.mean(axis=1),
+                examples=(25, 100),
+                average_excess=AVERAGE_EXCESS,
+                largest=long.max(),
+                predictions=long.size,
+            )
+            if (judgement := judge_pairs(pairs, first_step=25, last_step=100)).is_settled:
+                break
+        outcomes.append((judgement.verdict, judgement.exponent and judgement.exponent[1:]))
+        asked.append(excess.size)
+    return shares(outcomes, TRUE_EXPONENTS[scenario]), int(np.median(asked))
+
+
+def ordered_table(kind, rows, seed):
+    """Two features explain the target. In the `easier` table, they and it calm down."""
+    rng, t = np.random.RandomState(seed), np.arange(rows)
+    X = rng.uniform(-1, 1, size=(rows, 2))
+    if kind == "seasonal":
+        X[:, 1] = np.sin(2 * np.pi * t / 23.7)
+    if kind == "easier":
+        X *= np.linspace(1, 0.35, rows)[:, None]
+    return X, np.sin(3 * X[:, 0]) + X[:, 1] + 0.02 * rng.normal(size=rows)
+
+
+def on_tables(kind, steps, runs, **settings):
+    """Whole studies, of one nearest neighbour and of three learners that cannot learn."""
+    verdicts = {name: Counter() for name in ("knn_v4", "average", "last", "random")}
+    for seed in range(runs):
+        with tempfile.TemporaryDirectory() as out:
+            study = regret.Simulate(
+                data=ordered_table(kind, steps + 1, seed),
+                steps=steps,
+                learners=list(verdicts),
+                comparator="spline",
+                out=out,
+                **settings,
+            )
+            summary = study.run(quiet=True, report=False).summary
+        for learner, verdict in summary["learner", "verdict"].rows():
+            verdicts[learner][verdict] += 1 / runs
+    return verdicts
+
+
+def per_cent(found, columns):
+    return ["–" if np.isnan(found[column]) else f"{100 * found[column]:.1f}" for column in columns]
+
+
+def steps():
+    sizes = [(20, 1), (20, 3), (50, 1), (100, 1), (100, 3), (500, 1), (500, 3)]
+    header = [f"{steps} × {seeds}" for steps, seeds in sizes]
+    rows = []
+    for scenario, noise in [("warm-up", "exponential"), *(("constant", noise) for noise in NOISES)]:
+        found = [by_steps(scenario, noise, *size, runs=2000) for size in sizes]
+        rows.append([scenario, noise, *(per_cent(f, ["wrongly falling"])[0] for f in found)])
+    title = "From the steps alone: a false sublinear, slow or flat, per cent, by steps × seeds"
+    print(Table(title, ["excess", "noise", *header], rows).markdown())
+    rows = []
+    for scenario, verdict in [("constant", "linear"), ("sqrt", "sublinear"), ("log", "sublinear")]:
+        found = [by_steps(scenario, "exponential", *size, runs=2000) for size in sizes]
+        rows.append([scenario, *(" / ".join(per_cent(f, [verdict, "covered"])) for f in found)])
+    print(Table("The right verdict / covered, per cent", ["excess", *header], rows).markdown())
+
+
+def probes():
+    rows = []
+    for dear in (False, True):
+        for scenario in ("constant", "sqrt"):
+            for noise in NOISES if scenario == "constant" else ["exponential", "heavy tails"]:
+                found, asked = by_probes(scenario, noise, dear=dear, runs=2000)
+                cap = "1,500" if dear else "default"
+                rows.append([cap, scenario, noise, *per_cent(found, COLUMNS), f"{asked:,}"])
+    header = ["cap", "excess", "noise", *COLUMNS, "probes"]
+    print(Table("From probes, stopping when settled: per cent", header, rows).markdown())
+
+
+def tables():
+    rows = []
+    for kind in ("independent", "seasonal", "easier"):
+        for steps, settings in [
+            (20, {}),
+            (100, {}),
+            (500, {}),
+            (100, {"probes": 0}),
+            (500, {"probes": 0}),
+        ]:
+            verdicts = on_tables(kind, steps, 200, **settings)
+            falling = [100 * (v["sublinear"] + v["slow"] + v["flat"]) for v in verdicts.values()]
+            evidence = "steps" if settings else "probes"
+            rows.append([kind, evidence, str(steps), *(f"{share:.1f}" for share in falling)])
+    title = "Tables in their own order: sublinear, slow or flat, per cent"
+    print(Table(title, ["table", "evidence", "steps", *verdicts], rows).markdown())
 
 
 if __name__ == "__main__":
-    main()
+    for section in sys.argv[1:] or ["steps", "probes", "tables"]:
+        {"steps": steps, "probes": probes, "tables": tables}[section]()

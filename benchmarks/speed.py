@@ -22,6 +22,7 @@ from regret.jobs.cases import Cases
 from regret.jobs.options import WorkerOptions
 from regret.jobs.refits.backlog import Refits
 from regret.jobs.refits.scheduler import refit_all
+from regret.jobs.workers import Workers
 from regret.learners import catalog
 from regret.progress import Progress
 from regret.questions import Case, Questions
@@ -110,7 +111,7 @@ def river():
             cases = Cases(Case(stream, Questions.online(500)) for stream in streams)
             with tempfile.TemporaryDirectory() as out, open_store(Path(out)) as store:
                 refits = Refits(catalog.build(name), cases, store, fast=True, milliseconds=1)
-                asyncio.run(refit_all([refits], WorkerOptions(), Progress(quiet=True)))
+                asyncio.run(refit_all([refits], WorkerOptions(), Workers(), Progress(quiet=True)))
                 assert not refits.answers.missing
 
         study = partial(api, regret.Simulate, steps=500, learners=name, comparator="none")

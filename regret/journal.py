@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from analysis.text import dollars
 from regret.jobs.base import Job, Resources, with_answers
@@ -18,6 +19,8 @@ class Journal:
     def __init__(self, outline: Record, resources: Resources) -> None:
         self._outline, self._resources, self._store = outline, resources, resources.store
         self._jobs: list[Job] = []
+        self._finished: list[Tally] = []
+        """Of further jobs that are over. They are let go of, as their cases may be large."""
         self._entry: int | None = None
         self._recorded: list[Tally] | None = None
         """How far the learners had got when the record was last saved."""
@@ -29,6 +32,10 @@ class Journal:
             self._entry = self._store.manifest.begin(self._outline.command, self._outline.study)
         self.save_tallies()
 
+    def retire(self, jobs: Sequence[Job]) -> None:
+        self._finished += map(_tally, jobs)
+        self._jobs = [job for job in self._jobs if job not in jobs]
+
     async def keep_up(self) -> None:
         """Until cancelled."""
         async with asyncio.TaskGroup() as group:
@@ -37,7 +44,7 @@ class Journal:
 
     def save_tallies(self, *, outcome: str | None = None, error: str = "") -> None:
         if self._entry is not None:
-            tallies = [job.tally() for job in self._jobs]
+            tallies = _summed([*map(_tally, self._jobs), *self._finished])
             self._store.manifest.update(self._entry, tallies, outcome=outcome, error=error)
 
     def _save_if_changed(self) -> None:
@@ -52,6 +59,21 @@ class Journal:
         record.save(self._store, only_answers=self._recorded is not None)
         self._recorded = [job.tally() for job in jobs]
         return record
+
+
+def _tally(job: Job) -> Tally:
+    return replace(job.tally(), purpose=job.purpose)
+
+
+def _summed(tallies: list[Tally]) -> list[Tally]:
+    """A learner that is asked in rounds has a job for each."""
+    sums: dict[tuple[str, str], Tally] = {}
+    for tally in tallies:
+        if before := sums.get((tally.learner, tally.purpose)):
+            done, left = before.done + tally.done, before.left + tally.left
+            tally = replace(tally, done=done, left=left, why=before.why or tally.why)
+        sums[tally.learner, tally.purpose] = tally
+    return list(sums.values())
 
 
 async def _repeat(action: Callable[[], None]) -> None:

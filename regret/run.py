@@ -6,6 +6,8 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import polars as pl
+
 from analysis.results import Results
 from regret.jobs.base import Entrant, Job, Resources
 from regret.jobs.cases import Cases
@@ -14,7 +16,7 @@ from regret.jobs.imports import import_jobs, with_imports
 from regret.jobs.llm import LLMJob
 from regret.jobs.options import JobOptions
 from regret.journal import Journal
-from regret.llm.forecast import Forecast, forecast
+from regret.llm.forecast import Forecast
 from regret.llm.learner import LLMLearner
 from regret.llm.money import Confirm
 from regret.options import folders
@@ -37,6 +39,9 @@ class Plan:
     entrants: list[Entrant]
     files: Callable[[], dict[str, bytes]]
     """Makes the files that the study needs beside its study.toml."""
+    analyse: "Analysis"
+    foresee: Callable[[Resources], list[Job]] = lambda resources: []
+    """As `Resources` has it."""
 
 
 class Run:
@@ -65,6 +70,9 @@ class Run:
             await self._until_interrupted(more)
         return self.record
 
+    def keep_probes(self, probes: pl.DataFrame) -> None:
+        self.record.probes = probes
+
     def _prepare(self, jobs: Sequence[Job]) -> None:
         for kind, alike in _by_kind(jobs).items():
             kind.prepare(alike, self.resources)
@@ -92,7 +100,10 @@ class Run:
 
     async def conclude(self, analyse: "Analysis") -> Results:
         told = len(self.record.notes)
-        results = await analyse(self)
+        try:
+            results = await analyse(self)
+        finally:
+            self.resources.workers.stop()
         results.notes = self.record.notes + results.notes
         results.problems = self.record.problems + results.problems
         for note in results.notes[told:]:
@@ -109,7 +120,7 @@ class PlannedRun(Run):
 
     def __init__(self, plan: Plan, resources: Resources) -> None:
         super().__init__(plan.outline, resources)
-        self.journal = Journal(plan.outline, resources)
+        self._outline, self.journal = plan.outline, Journal(plan.outline, resources)
         for entrant in plan.entrants:
             resources.jobs.append(make_job(entrant, plan.cases, resources))
         names = [job.name for job in resources.jobs]
@@ -125,13 +136,22 @@ class PlannedRun(Run):
         self._prepare(jobs)
         if stored := sum(job.tally().done for job in self._waiting if job.is_stored):
             progress.note(f"{stored:,} steps are already stored in {self.resources.store.folder}.")
-        self._waiting = []
+        is_first, self._waiting = bool(self._waiting), []
         self.journal.watch(jobs)
         await self._until_interrupted(jobs)
         if self.interrupted:
             progress.note("Interrupted. Writing what there is; the same command will resume.")
-        self.record = with_imports(self.journal.save_record(why_left="interrupted"), self._imports)
+        self.journal.retire(more)
+        if is_first:  # Later rounds leave the learners' own steps as they are.
+            self._save()
         return self.record
+
+    def keep_probes(self, probes: pl.DataFrame) -> None:
+        self._outline.probes = probes
+        self._save()
+
+    def _save(self) -> None:
+        self.record = with_imports(self.journal.save_record(why_left="interrupted"), self._imports)
 
     async def _run_together(self, jobs: Sequence[Job]) -> None:
         async with asyncio.TaskGroup() as group:
@@ -148,15 +168,21 @@ def _by_kind(jobs: Sequence[Job]) -> dict[type[Job], list[Job]]:
 
 
 async def run_plan(
-    plan: Plan, analyse: Analysis, *, progress: Progress, confirm: Confirm | None, write: bool
+    plan: Plan, *, progress: Progress, confirm: Confirm | None, write: bool
 ) -> Results:
     """An interrupted run writes what there is, and then goes on being cancelled."""
     outputs = Outputs(plan.folder)
     with _reused(plan) as reused, open_store(plan.folder, reused) as store:
-        resources = Resources(store=store, options=plan.options, progress=progress, confirm=confirm)
+        resources = Resources(
+            store=store,
+            options=plan.options,
+            progress=progress,
+            confirm=confirm,
+            foresee=plan.foresee,
+        )
         run = PlannedRun(plan, resources)
         try:
-            results = await run.conclude(analyse)
+            results = await run.conclude(plan.analyse)
             if write:
                 outputs.publish(results, run.record.command, run.record.study, plan.files())
         except Exception as error:
@@ -176,11 +202,11 @@ def forecast_plan(plan: Plan, progress: Progress) -> list[Forecast]:
     """What the plan's language models have left to ask. The folder is only read."""
     with _reused(plan) as reused, read_store(plan.folder, reused, missing_ok=True) as store:
         resources = Resources(store=store, options=plan.options, progress=progress)
-        return [
-            forecast(LLMJob(entrant, plan.cases, resources).curve)
-            for entrant in plan.entrants
-            if isinstance(entrant.learner, LLMLearner)
-        ]
+        for entrant in plan.entrants:
+            if isinstance(entrant.learner, LLMLearner):
+                resources.jobs.append(LLMJob(entrant, plan.cases, resources))
+        jobs = [*resources.jobs, *plan.foresee(resources)]
+        return [job.forecast() for job in jobs if isinstance(job, LLMJob)]
 
 
 @contextmanager

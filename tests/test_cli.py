@@ -26,7 +26,7 @@ def test_simulate_from_start_to_report():
         text=True,
     )
     assert done.returncode == 0 and done.stdout.startswith(
-        "Growth of regret (absolute loss, in-sample ridge"
+        "Verdict on regret, and its exponent α (absolute loss, in-sample ridge"
     )
     assert "left" in done.stderr and "Warning" not in done.stderr and "\x1b" not in done.stderr
     out = Path("results/simulate")
@@ -36,7 +36,14 @@ def test_simulate_from_start_to_report():
         steps.columns
     )
     assert {"comparator", "best_fit", "r2_sqrt", "exponent_low", "verdict"} <= set(summary.columns)
-    for name in ["report.html", "tables/growth.tex", "tables/regret.md", "figures/regret.pdf"]:
+    for name in [
+        "report.html",
+        "tables/verdict.tex",
+        "figures/excess.png",
+        "tables/growth.tex",
+        "tables/regret.md",
+        "figures/regret.pdf",
+    ]:
         assert (out / name).stat().st_size
     assert "scikit-learn" in tomllib.loads((out / "study.toml").read_text())["versions"]
 

@@ -4,7 +4,7 @@ from scipy.optimize import curve_fit
 
 from analysis import classify_growth
 from analysis.plateau import find_plateau
-from benchmarks.calibration import SCENARIOS, rates
+from benchmarks.calibration import NOISES, by_steps
 
 T = np.arange(1, 501)
 
@@ -30,7 +30,13 @@ def test_the_fits_are_least_squares():
     ],
 )
 def test_calibration(noise, scenario, steps, seeds, verdict, least, most):
-    assert least <= rates(SCENARIOS[scenario], noise, steps, seeds, runs=400)[verdict] <= most
+    assert least <= by_steps(scenario, noise, steps, seeds, runs=400)[verdict] <= most
+
+
+@pytest.mark.parametrize("noise", NOISES)
+@pytest.mark.parametrize(("steps", "seeds"), [(20, 1), (100, 3), (500, 1)])
+def test_a_constant_excess_is_rarely_said_to_fall(noise, steps, seeds):
+    assert by_steps("constant", noise, steps, seeds, runs=300)["wrongly falling"] <= 0.05
 
 
 @pytest.mark.parametrize("alpha", [0.0, 0.5, 1.0, 1.5])
@@ -44,6 +50,7 @@ def test_the_exponent_of_an_exact_power(alpha):
         (np.zeros((3, 100)), "constant", "flat"),
         (-np.ones((3, 100)), "linear", "flat"),
         (np.where(T < 30, 5.0, 0.0), "log", "flat"),
+        (np.zeros((3, 19)), "constant", "inconclusive"),
         ([[1.0]], "too_short", "inconclusive"),
         ([[1.0, 2.0]], "too_short", "inconclusive"),
         (np.ones((1, 5)), "linear", "inconclusive"),
@@ -63,9 +70,17 @@ def test_one_wild_prediction_and_unequal_seeds_change_no_verdict():
         assert classify_growth(excess).verdict == verdict
 
 
-def test_noise_around_zero_is_flat_and_around_a_constant_is_linear():
+def test_flat_needs_an_excess_that_is_shown_to_be_negligible():
     noise = np.random.RandomState(2).normal(size=(10, 500))
-    assert [classify_growth(noise + mean).verdict for mean in (0, 1)] == ["flat", "linear"]
+    verdicts = [classify_growth(noise + mean).verdict for mean in (-1, 0, 0.02, 1)]
+    assert verdicts == ["flat", "inconclusive", "inconclusive", "linear"]
+    assert classify_growth(noise, average_excess=20).verdict == "flat"
+    assert classify_growth(noise + 1, average_excess=90).verdict == "linear"
+
+
+def test_an_exponent_between_the_thresholds_is_slow():
+    verdicts = [classify_growth(T ** (alpha - 1)).verdict for alpha in (0.7, 0.85, 1)]
+    assert verdicts == ["sublinear", "slow", "linear"]
 
 
 SIZES = np.array([20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500])

@@ -183,6 +183,8 @@ OVERFLOWS = [
     lambda: error(400, "the request exceeds the available context size"),
     lambda: error(500, "Requested input length 9 exceeds maximum input length 8"),
     lambda: error(400, "Input length (9 tokens) exceeds the maximum allowed length (8 tokens)."),
+    lambda: error(403, "Input token count + max_tokens must be less than the context length"),
+    lambda: error(429, "Request too large for m on tokens per min (TPM): Limit 8, Requested 9"),
     lambda: error(413, "Input too large"),
     lambda: error(400, "Input is too long for requested model."),
     lambda: web.json_response(

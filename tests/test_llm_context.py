@@ -94,8 +94,8 @@ def test_free_text_is_never_called_cut(ask, server, settings):
     server.respond = lambda seen: seen.reply("1", tokens=len(tokenize(seen.prompt)))
     for seed in range(12):
         rng = random.Random(seed)
-        kinds = ["wonderful apartment ", "№7/ß-", "x", "overlooking "]
-        notes = [rng.choice(kinds) * rng.randrange(1, 30) for _ in range(31)]
+        words = rng.choices(["7/b-", "№ß ", " wonderful apartment"], [8, 1, 1], k=31)
+        notes = [word * rng.randrange(1, 120) for word in words]
         data = {"note": notes, "y": [rng.random() for _ in notes]}
         results = ask(data=data, target="y", steps=30, out=f"{seed}", **settings)
         assert len(predictions(results, MODEL)) == 30
@@ -103,13 +103,14 @@ def test_free_text_is_never_called_cut(ask, server, settings):
 
 
 @pytest.mark.parametrize("limit", [None, 900])
-def test_a_server_that_counts_only_what_it_had_not_cached(ask, server, limit):
+@pytest.mark.parametrize("block", [1, 128, 512], ids=lambda tokens: f"caches by {tokens}")
+def test_a_server_that_counts_only_what_it_had_not_cached(ask, server, block, limit):
     def respond(seen):
         if limit and seen.tokens > limit:
             return seen.reply("-1", tokens=limit)
         shared = (commonprefix([seen.prompt, other.prompt]) for other in server.seen[:-1])
         cached = max(map(len, shared), default=0)
-        return seen.reply("1", tokens=seen.tokens - cached // 2)
+        return seen.reply("1", tokens=seen.tokens - cached // 2 // block * block)
 
     server.respond = respond
     answers = predictions(ask(steps=100, concurrency=1), MODEL).tolist()
@@ -130,12 +131,15 @@ def test_a_server_that_drops_whole_examples_is_caught(ask, server):
     assert set(answers) == {1} and len(answers) >= whole - 3
 
 
-def test_a_reply_in_doubt_is_not_scored_until_it_has_been_tested(ask, server):
+@pytest.mark.parametrize(("status", "code"), [(401, None), (400, None), (400, "invalid_prompt")])
+def test_a_reply_in_doubt_is_not_scored_until_it_has_been_tested(ask, server, status, code):
     serve(server, 500)
     cutting = server.respond
-    server.respond = lambda seen: cutting(seen) if is_a_step(seen) else error(401, "No key")
+    server.respond = lambda seen: (
+        cutting(seen) if is_a_step(seen) else error(status, "No", code=code)
+    )
     results = ask(steps=40, concurrency=1)
-    assert -1 not in predictions(results, MODEL) and "No key" in results.problems[0]
+    assert -1 not in predictions(results, MODEL) and f"{status}: No" in results.problems[0]
 
 
 def test_cut_steps_can_be_asked_again_of_a_larger_context(ask, server):
@@ -167,6 +171,8 @@ def test_a_changing_chat_template_is_not_truncation(ask, server):
         "max_tokens: {cap} > 2048, which is the maximum allowed number of output tokens for m",
         "`max_tokens` must be less than or equal to `2048`, less than the `context_window`",
         "Invalid max_tokens value, the valid range of max_tokens is [1, 2048]",
+        "Input validation error: `max_new_tokens` must be <= 2048. Given: {cap}",
+        "max_tokens={cap} cannot be greater than max_model_len=max_total_tokens=2048",
         "max_completion_tokens is too high",
     ],
 )

@@ -186,6 +186,7 @@ def test_a_failure_that_was_billed_counts_against_the_budget(ask, server):
         lambda: error(400, "Invalid prompt", code="invalid_prompt"),
         lambda: error(400, "The response was filtered", code="content_filter"),
         lambda: error(403, "Your input was flagged", metadata={"reasons": ["violence"]}),
+        lambda: error(403, "No", metadata={"error_type": "refusal"}),
         lambda: error(400, "In words that nobody has seen before"),
     ],
 )
@@ -193,7 +194,14 @@ def test_a_refused_prompt_is_an_invalid_step(ask, server, refusal):
     server.respond = lambda seen: refusal() if seen.examples == 4 else None
     results, asked = ask(concurrency=1), len(server.seen)
     assert results.complete and results.steps.filter(status="invalid")["step"].to_list() == [4]
-    assert ask().steps.equals(results.steps) and len(server.seen) == asked <= 11
+    assert ask().steps.equals(results.steps) and len(server.seen) == asked <= 12
+
+
+@pytest.mark.parametrize("words", ["Your credit balance is too low", "Unheard of"])
+def test_an_account_that_stops_near_the_end_leaves_its_steps_to_be_done(ask, server, words):
+    server.respond = lambda seen: error(400, words) if len(server.seen) > 27 else None
+    results = ask(kind=regret.Compare, seeds=30, concurrency=1)
+    assert "3 requests remain" in results.problems[0] and words in results.problems[0]
 
 
 def test_rejections_of_all_longer_prompts_are_not_taken_for_refusals(ask, server):

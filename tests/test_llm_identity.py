@@ -68,18 +68,44 @@ def test_other_weights_under_the_same_name_are_noticed_before_any_request(ask, s
     assert ask(model, afresh="2").complete and len(server.seen) == 20
 
 
-def test_weights_that_change_during_an_outage_are_noticed(ask, server):
+@pytest.mark.parametrize(
+    "meanwhile", [None, lambda: error(503, "Loading")], ids=["swap", "restart"]
+)
+def test_weights_that_change_in_mid_run_are_noticed(ask, server, meanwhile):
     listing = LISTINGS["vLLM"][1]
 
     def respond(seen):
         if len(server.seen) == 5:
             server.listing = listing(2)
-            return error(503, "Loading")
+            return meanwhile and meanwhile()
         return None
 
     server.listing, server.respond = listing(1), respond
     results = ask(concurrency=1)
     assert len(answers(results)) == 4 and "other weights" in results.problems[0]
+
+
+def test_no_reply_is_kept_while_a_server_will_not_say_what_gave_it(ask, server):
+    listing = LISTINGS["llama.cpp"][1]
+
+    def respond(seen):
+        loading = {"data": [{"id": "m", "meta": None}]}
+        server.listing = {5: loading, 6: loading, 7: listing(2)}.get(
+            len(server.seen), server.listing
+        )
+
+    server.listing, server.respond = listing(1), respond
+    results = ask(concurrency=1)
+    assert len(answers(results)) == 4 and "other weights" in results.problems[0]
+
+
+def test_a_report_keeps_weights_apart_only_where_they_are_shown_to_differ(ask, server):
+    for name, weights in [("a", 1), ("b", 2), ("unshown", None)]:
+        server.listing = weights and LISTINGS["vLLM"][1](weights)
+        ask(out=name)
+    for other, learners in [("b", 3), ("unshown", 2)]:
+        results = regret.Report(runs=["a", other]).run(quiet=True, report=False)
+        assert results.summary.height == learners
 
 
 def test_another_spelling_of_the_address_or_of_the_limit_asks_nothing(ask, server):
@@ -171,7 +197,9 @@ def test_a_temperature_that_is_no_longer_taken_stops_the_learner(ask, server):
     assert len(answers(results)) == 10 and "`afresh`" in results.problems[0]
 
 
-@pytest.mark.parametrize("model", ["gemini:gemini-3.5-flash-lite", "gemini:gemini-3.6-flash"])
+@pytest.mark.parametrize(
+    "model", ["gemini:gemini-3.5-flash-lite", "gemini:gemini-3.6-flash", "gemini:gemini-4-neon"]
+)
 def test_a_model_that_ignores_its_temperature_is_said_to_be_sampled(ask, model):
     assert "was sampled" in ask(model, **PAID).notes[0]
     assert "sampled" not in str(ask("gemini:gemini-3.5-flash", **PAID).notes)

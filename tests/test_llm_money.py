@@ -102,6 +102,42 @@ def test_a_cost_above_the_worst_case_raises_the_next_ones(ask, server):
     assert len(server.seen) <= 3
 
 
+def test_a_router_may_use_no_endpoint_that_is_dearer_than_what_is_held(ask, server):
+    def respond(seen):
+        rates = seen.body["provider"]["max_price"]
+        cost = bill(seen, price=[float(rates["prompt"]), float(rates["completion"])])
+        return with_usage(
+            seen, {"prompt_tokens": seen.tokens, "completion_tokens": 3, "cost": cost}
+        )
+
+    server.respond = respond
+    routing = {"provider": {"order": ["anthropic"]}}
+    ask("openrouter:anthropic/claude-opus-5.6", steps=200, budget=0.2, params=routing)
+    assert 0.18 < regret.load_status("run").spent <= 0.2
+    rates = {"prompt": "8.000000", "completion": "40.000000"}  # Twice the listed ones.
+    assert server.seen[0].body["provider"] == {"order": ["anthropic"], "max_price": rates}
+
+
+def test_dear_replies_that_were_in_flight_together_raise_the_worst_case_once(ask, server):
+    def respond(seen):
+        cost = 0.01 if len(server.seen) > 1 else 0.0001
+        return with_usage(
+            seen, {"prompt_tokens": seen.tokens, "completion_tokens": 3, "cost": cost}
+        )
+
+    server.respond, server.delay = respond, 0.01
+    assert ask("openrouter:m", steps=30, price=[1, 1], budget=5).complete
+
+
+def test_inference_in_the_us_alone_costs_a_tenth_more(ask, server):
+    standard = ask("anthropic:claude-haiku-5-5", budget=1, out="global").replies["cost"].sum()
+    server.respond = lambda seen: with_usage(
+        seen, {"input_tokens": seen.tokens, "output_tokens": 3, "inference_geo": "us"}
+    )
+    cost = ask("anthropic:claude-haiku-5-5", budget=1).replies["cost"].sum()
+    assert cost == pytest.approx(1.1 * standard)
+
+
 def listed(seen, tier, output=3):
     usage = genai_prices.Usage(input_tokens=seen.tokens, output_tokens=output)
     context = {"service_tier": tier}

@@ -249,13 +249,3 @@ def test_a_report_keeps_a_comparator_of_the_users_own():
     )
     with pytest.raises(regret.InputError, match="could be Regret's or yours"):
         study(learners=[heavy | {"name": "ridge"}], comparator="ridge")
-
-
-def test_a_label_stands_bare_only_if_the_verdict_bears_it_out():
-    cells = [
-        study(learners="average", comparator="truth", steps=steps, seeds=5)
-        .tables["growth"]
-        .rows[1][1]
-        for steps in (12, 500)
-    ]
-    assert cells == ["linear (?)", "linear"]

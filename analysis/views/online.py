@@ -10,15 +10,18 @@ import numpy as np
 import polars as pl
 
 from analysis.growth import CURVES, Growth, classify_growth
-from analysis.intervals import Floats, mean_interval
+from analysis.intervals import Floats, Ints, mean_interval
 from analysis.losses import loss_of
 from analysis.panel import Panel, unbroken
+from analysis.probes import ProbeJudge, for_users, score_probes
 from analysis.results import Context, Results
 from analysis.steps import with_regret
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, interval, number
+from analysis.verdict import Exponent, Judgement, Point
 from analysis.views.common import View
-from analysis.views.scores import SUMMARY, Row, where
+from analysis.views.scores import SUMMARY, Row
+from analysis.views.verdicts import Judged, Verdicts, widening_means
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -36,8 +39,10 @@ _SCHEMA = SUMMARY | {
     **dict.fromkeys([f"r2_{curve}" for curve in CURVES], pl.Float64),
     **dict.fromkeys(["exponent", "exponent_low", "exponent_high"], pl.Float64),
     "verdict": pl.String,
+    "evidence": pl.String,
+    "verdict_from": pl.Int64,
+    "verdict_to": pl.Int64,
 }
-_SHADES = {"flat": 0.0, "sublinear": 0.2, "linear": 0.9}
 
 
 @dataclass(frozen=True)
@@ -51,29 +56,37 @@ class _Cell:
     growth: Growth | None = None
 
 
+@dataclass(frozen=True, kw_only=True)
+class Evidence:
+    """What regret is measured against, and what there is besides the steps to judge it by."""
+
+    comparator: pl.DataFrame
+    """As `steps.best_of` gives it."""
+    rules: Mapping[str, str]
+    """How each dataset's was chosen."""
+    probes: pl.DataFrame
+    judges: Mapping[str, ProbeJudge]
+    """For the datasets whose probes can be set against their comparator."""
+
+
 def analyse(
-    questions: pl.DataFrame,
-    steps: pl.DataFrame,
-    comparator: pl.DataFrame,
-    rules: Mapping[str, str],
-    context: Context,
+    questions: pl.DataFrame, steps: pl.DataFrame, evidence: Evidence, context: Context
 ) -> Results:
-    """`comparator` is as `steps.best_of` gives it, and `rules` says how each was chosen."""
-    steps = with_regret(steps, questions, comparator)
-    return _Online(questions, steps, comparator, rules, context).report()
+    steps = with_regret(steps, questions, evidence.comparator)
+    return _Online(questions, steps, evidence, context).report()
 
 
 class _Online(View):
     def __init__(
-        self,
-        questions: pl.DataFrame,
-        steps: pl.DataFrame,
-        comparator: pl.DataFrame,
-        rules: Mapping[str, str],
-        context: Context,
+        self, questions: pl.DataFrame, steps: pl.DataFrame, evidence: Evidence, context: Context
     ) -> None:
         super().__init__(questions, steps, context)
-        self.rules = rules
+        comparator, rules = evidence.comparator, evidence.rules
+        self.rules, self._judges = rules, evidence.judges
+        self.probes = score_probes(evidence.probes, context.loss)
+        self._own_probes = self.probes.partition_by("dataset", "learner", as_dict=True)
+        self._own_steps = steps.partition_by("dataset", "learner", as_dict=True)
+        self._judged: dict[tuple[str, str], Judged] = {}
         self.names: dict[str, str] = dict(
             comparator.select("dataset", "comparator").unique().rows()
         )
@@ -87,6 +100,7 @@ class _Online(View):
             average = loss_of(error, context.loss)
             for learner in filter(panel.loss.__contains__, self.learners):
                 self.cells[panel.dataset, learner] = self._cell(panel, learner, best, average)
+        self.verdicts = Verdicts(self, self._judged, self.against)
 
     def _cell(self, panel: Panel, learner: str, best: Floats, average: Floats) -> _Cell:
         seeds, horizon = unbroken(panel.loss[learner][..., 0])
@@ -107,18 +121,53 @@ class _Online(View):
             zip(["final_regret", "final_regret_low", "final_regret_high"], final, strict=False)
         )
         row["late_excess"] = excess[late].mean()
-        row["average_late_excess"] = (average - best)[block][late].mean()
+        row["average_late_excess"] = average_excess = (average - best)[block][late].mean()
         if learner in panel.unreliable:
             return _Cell(row, steps, loss, excess.cumsum(axis=1))
         # Two exact fits differ by rounding error, whose growth means nothing.
         rounding = loss_of(
             1e-12 * panel.questions["target"].abs().to_numpy().max(), self.context.loss
         )
-        growth = classify_growth(np.where(abs(excess) > rounding, excess, 0), rows)
+        excess_beyond_rounding = np.where(abs(excess) > rounding, excess, 0)
+        growth = classify_growth(
+            excess_beyond_rounding,
+            rows,
+            average_excess=average_excess,
+            yardsticks=[each[block] for each in self._yardsticks(panel, best, average)],
+        )
+        judgement = self._by_probes(panel.dataset, learner, int(steps[-1]))
+        judgement = judgement or _by_steps(growth, excess, panel.steps[:horizon])
+        self._judged[panel.dataset, learner] = Judged(
+            judgement, growth.best_fit, excess, could_be_probed=panel.dataset in self._judges
+        )
         row |= {f"r2_{name}": fit.r2 for name, fit in growth.fits.items()}
-        for name in ("best_fit", "verdict", "exponent", "exponent_low", "exponent_high"):
-            row[name] = getattr(growth, name)
+        row |= {
+            "best_fit": growth.best_fit,
+            "verdict": judgement.verdict,
+            "evidence": judgement.evidence,
+            "verdict_from": judgement.first_step,
+            "verdict_to": judgement.last_step,
+        }
+        if judgement.exponent:
+            row["exponent"], row["exponent_low"], row["exponent_high"] = judgement.exponent
         return _Cell(row, steps, loss, excess.cumsum(axis=1), growth)
+
+    def _yardsticks(self, panel: Panel, best: Floats, average: Floats) -> list[Floats]:
+        """A table in its own order may just get easier. Two learners that cannot learn show it."""
+        if panel.rows is None or (np.diff(panel.rows[0, :, 0]) < 0).any():
+            return []
+        targets = panel.array(panel.questions, panel.questions["target"])[..., 0]
+        last = loss_of(np.diff(targets, prepend=targets[:, :1]), self.context.loss)
+        return [average, last, average - best, last - best]
+
+    def _by_probes(self, dataset: str, learner: str, last_step: int) -> Judgement | None:
+        probes = self._own_probes.get((dataset, learner))
+        if probes is None or dataset not in self._judges:
+            return None
+        # Pooled runs may differ in length, and a short one's probes say nothing of later steps.
+        reaching = probes.filter(pl.col("last_step").is_between(0.8 * last_step, last_step))
+        reaching = reaching.filter(pl.col("last_step") == pl.max("last_step"))
+        return self._judges[dataset].judge(reaching, self._own_steps[dataset, learner])
 
     def report(self) -> Results:
         summary = self.summarise((cell.row for cell in self.cells.values()), _SCHEMA)
@@ -129,11 +178,20 @@ class _Online(View):
         }
         if self.names:
             tables = {"regret": self._regret_table(), "fits": self._fits_table()} | headline
-            headline = {"growth": self._growth_table(), "final_regret": self._final_table()}
+            headline = {
+                "verdict": self.verdicts.table(self._by_dataset(self.verdicts.cell)),
+                "growth": self._growth_table(),
+                "final_regret": self._final_table(),
+            }
             guests = [name for name in self.learners if name not in self.context.catalog]
             leaders = Counter(filter(None, map(self.leader, self.datasets)))
             featured = guests[:8] or [name for name, _ in leaders.most_common(1)]
-            drawings = {"regret": self._regret_figure, "growth": self._growth_figure} | drawings
+            drawings = {
+                "regret": self._regret_figure,
+                "excess": self.verdicts.excess_figure,
+                "growth": self.verdicts.heat_map,
+                **drawings,
+            }
             drawings |= {f"fits_{name}": fits[f"fits_{name}"] for name in featured}
         results = self.results(
             title="Online regret",
@@ -144,33 +202,15 @@ class _Online(View):
             findings=self._findings(),
         )
         results.steps, results.on_request = self.steps.drop("query"), fits
+        results.notes = self.verdicts.cost_of_settling()
+        if not self.probes.is_empty():
+            results.probes = for_users(self.probes)
         return results
 
     def _findings(self) -> list[str]:
         longest = max(len(panel.steps) for panel in self.panels)
-        findings = [self.scope(counted(longest, "step")), *self.leaders_finding()]
-        judged = {key: cell.growth for key, cell in self.cells.items() if cell.growth}
-        if not judged:
-            return findings
-        verdicts = Counter(growth.verdict for growth in judged.values())
-        findings.append(
-            f"Verdicts on {counted(len(judged), 'regret curve')} ({self.against}): "
-            f"{', '.join(f'{count} {verdict}' for verdict, count in verdicts.most_common())}. "
-            "They describe the steps that were run; no finite run proves a limit."
-        )
-        if doubted := sum(
-            g.best_fit in ("sqrt", "log") and g.verdict in ("linear", "inconclusive")
-            for g in judged.values()
-        ):
-            findings.append(
-                f"The paper's R² rule calls {counted(doubted, 'curve')} sub-linear where the "
-                "evidence does not: a costly start is enough to bend a cumulative curve."
-            )
-        for name in self.learners:
-            own = {d: growth.verdict for (d, learner), growth in judged.items() if learner == name}
-            if own and name not in self.context.catalog:
-                findings.append(f"Verdict on {name}: {where(own)}.")
-        return findings
+        scope = self.scope(counted(longest, "step"))
+        return [*self.verdicts.findings(), scope, *self.leaders_finding()]
 
     def contrast_table(self, contrasts: pl.DataFrame) -> Table:
         """Steps come in order here, so the table can also say who is ahead, and since when."""
@@ -201,12 +241,7 @@ class _Online(View):
 
     def _label(self, dataset: str, learner: str) -> str:
         growth = self.cells[dataset, learner].growth
-        if growth is None:
-            return NOTHING
-        claim = {"linear": "linear", "sqrt": "sublinear", "log": "sublinear"}.get(growth.best_fit)
-        if claim in (None, growth.verdict):
-            return growth.best_fit.replace("_", " ")
-        return f"{growth.best_fit} ({growth.verdict.replace('inconclusive', '?')})"
+        return NOTHING if growth is None else growth.best_fit.replace("_", " ")
 
     def _by_dataset(self, cell: Callable[[str, str], str]) -> list[list[str]]:
         return self.grid(lambda panel, name: cell(panel.dataset, name) + self._extent(panel, name))
@@ -222,9 +257,8 @@ class _Online(View):
             f"Growth of regret ({self.against})",
             ["learner", *self.datasets],
             [comparators, *self._by_dataset(self._label)],
-            "The label is the best fit by R², as in the paper. Unless the step-by-step evidence "
-            "bears it out, the verdict follows in brackets: flat if regret has stopped growing "
-            "or falls, ? if inconclusive (add seeds or steps)." + self.invalid_note,
+            "The curve that fits cumulative regret with the highest R², as in the paper. A costly "
+            "start is enough to earn sqrt or log, so quote the verdict." + self.invalid_note,
         )
 
     def _final_table(self) -> Table:
@@ -281,8 +315,9 @@ class _Online(View):
                 "best fit": lambda row: row.get("best_fit", NOTHING),
                 "exponent α": partial(_with_interval, "exponent"),
                 "verdict": lambda row: row.get("verdict", NOTHING),
+                "evidence": lambda row: row.get("evidence", NOTHING),
             },
-            "Regret grows as t^α after the first quarter of the steps; the interval is 95%.",
+            "Regret grows as t^α over the later steps; the interval is 95%.",
         )
 
     def _panels(self, curve: Callable[[_Cell], "Curve | None"]) -> dict[str, dict[str, "Curve"]]:
@@ -314,14 +349,8 @@ class _Online(View):
         from analysis import figures
 
         def curve(cell: _Cell) -> figures.Curve:
-            count = len(cell.steps)
-            ends = np.geomspace(min(4, count), count, int(2 * np.log(count / 4 + 1)) + 2)
-            edges = np.unique([0, *ends.round().astype(int)])
-            x, y = (
-                np.add.reduceat(values, edges[:-1]) / np.diff(edges)
-                for values in (cell.steps, cell.loss.mean(axis=0))
-            )
-            return figures.Curve(x, y)
+            x, y = widening_means(cell.loss.mean(axis=0))
+            return figures.Curve(x + cell.steps[0] - 1, y)
 
         labels = figures.Labels(
             f"Mean {self.loss_name} in widening windows of steps", "step", "loss"
@@ -352,17 +381,25 @@ class _Online(View):
         title = f"Regret of {learner}, with the three fits ({self.against})"
         return figures.curves(figures.Labels(title, "step", "regret"), panels, styles)
 
-    def _growth_figure(self) -> "Figure":
-        from analysis import figures
 
-        def cell(learner: str, dataset: str) -> tuple[str, float | None]:
-            found = self.cells.get((dataset, learner))
-            if not found or not (growth := found.growth):
-                return NOTHING, None
-            return f"{growth.best_fit}\n({growth.verdict})", _SHADES.get(growth.verdict)
-
-        title = f"Best fit by R², and in brackets and colour the verdict ({self.against})"
-        return figures.heat_map(figures.Labels(title), self.datasets, self.blocks, cell)
+def _by_steps(growth: Growth, excess: Floats, steps: Ints) -> Judgement:
+    skipped, exponent, slope = len(steps) // 4, None, None
+    if growth.exponent is not None:
+        assert growth.exponent_low is not None and growth.exponent_high is not None
+        exponent = Exponent(growth.exponent, growth.exponent_low, growth.exponent_high)
+        t = np.arange(skipped + 1.0, len(steps) + 1)
+        shape = t ** (exponent.value - 1)
+        fitted = shape * excess[:, skipped:].mean() / shape.mean()
+        if fitted[0] > 0:
+            slope = Point(t[0], fitted[0]), Point(t[-1], fitted[-1])
+    return Judgement(
+        verdict=growth.verdict,
+        exponent=exponent,
+        evidence="steps",
+        first_step=int(steps[max(skipped - 1, 0)]),
+        last_step=int(steps[-1]),
+        slope=slope,
+    )
 
 
 def _with_interval(column: str, row: Row) -> str:

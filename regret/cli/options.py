@@ -68,7 +68,15 @@ _DATA = (
     ),
     *("decimal_mark", "date_format"),
 )
-_LLM = ("llm", "budget", "dry_run", "llm_queries", *LLMOptions.model_fields, "retry_invalid")
+_LLM = (
+    "llm",
+    "budget",
+    "settle",
+    "dry_run",
+    "llm_queries",
+    *LLMOptions.model_fields,
+    "retry_invalid",
+)
 
 
 class SectionedCommand(click.Command):

@@ -2,7 +2,7 @@
 
 import asyncio
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Self
 
@@ -10,6 +10,7 @@ import polars as pl
 
 from regret.jobs.cases import Cases
 from regret.jobs.options import JobOptions
+from regret.jobs.workers import Workers
 from regret.llm.client import Endpoints
 from regret.llm.money import Budget, Confirm
 from regret.progress import Progress
@@ -39,8 +40,11 @@ class Resources:
     confirm: Confirm | None = None
     jobs: list["Job"] = field(default_factory=list)
     """The jobs of the study's own learners, as far as they have been made."""
+    foresee: Callable[["Resources"], list["Job"]] = lambda resources: []
+    """Makes the dearest jobs that the study might go on to ask for, so that they can be priced."""
 
     def __post_init__(self) -> None:
+        self.workers = Workers()
         self.budget = Budget(self.options.budget, self.store.ledger)
         self.endpoints = Endpoints()
 
@@ -64,6 +68,8 @@ class Job(ABC):
     """What its tally counts."""
     is_stored: ClassVar[bool] = True
     """Whether its answers take work, and so are kept for the next run to resume from."""
+    purpose = ""
+    """Empty for the study's own steps. Otherwise what it is asked for, as `status` shows it."""
     name: str
     kind: str
     """`llm`, `imported`, `supervised` or `heuristic`: where reports put it."""

@@ -4,6 +4,7 @@ import itertools
 import json
 import statistics
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import polars as pl
@@ -14,14 +15,14 @@ from regret.jobs.cases import Cases
 from regret.llm.client import Client
 from regret.llm.curve import Curve
 from regret.llm.dialect import Dialect
-from regret.llm.forecast import authorise
+from regret.llm.forecast import Forecast, authorise, forecast
 from regret.llm.learner import LLMLearner
 from regret.llm.sender import Sender, connect
 from regret.llm.series import Series
 from regret.llm.truncation import Findings
 from regret.progress import Counter
 from regret.store.manifest import Tally
-from regret.store.record import REPLIES
+from regret.store.record import REPLIES, WEIGHTS_MARK
 
 
 class LLMJob(Job):
@@ -42,11 +43,12 @@ class LLMJob(Job):
             budget=resources.budget,
             endpoints=resources.endpoints,
         )
+        findings = Findings.loads(self._documents(self._findings_document))
         self.curve = Curve(
             client,
             cases,
             store=resources.store.replies,
-            findings=Findings.loads(self._documents(self._findings_document)),
+            findings=resources.endpoints.findings.setdefault(self._findings_document, findings),
             on_findings=lambda findings: self._keep(self._findings_document, findings.dumps()),
         )
         if resources.store.reused:  # The folder must stand alone.
@@ -58,7 +60,8 @@ class LLMJob(Job):
 
     @property
     def identity(self) -> str:
-        return f"{self._learner.identity} {self.curve.client.served.weights}".rstrip()
+        weights = self.curve.client.served.weights
+        return self._learner.identity + (f"{WEIGHTS_MARK}{weights}" if weights else "")
 
     def _documents(self, name: str) -> list[bytes]:
         """The folder's own first."""
@@ -72,7 +75,17 @@ class LLMJob(Job):
     def prepare(cls, jobs: Sequence[Self], resources: Resources) -> None:
         for job in jobs:
             connect(job.curve)
-        authorise([job.curve for job in jobs], resources.budget, resources.confirm)
+
+        def still_to_come() -> list[tuple[Curve, Forecast]]:
+            own = [job for job in jobs if not job.purpose]
+            foreseen = [job for job in resources.foresee(resources) if isinstance(job, LLMJob)]
+            return [(job.curve, job.forecast()) for job in [*own, *(foreseen or jobs[len(own) :])]]
+
+        authorise([job.curve for job in jobs], resources.budget, resources.confirm, still_to_come)
+
+    def forecast(self) -> Forecast:
+        name = f"{self.name} ({self.purpose}, at most)" if self.purpose else self.name
+        return replace(forecast(self.curve), learner=name)
 
     async def run(self) -> None:
         progress, llm = self.resources.progress, self._learner.llm

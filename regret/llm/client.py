@@ -19,6 +19,7 @@ from regret.llm.providers import traits_of
 from regret.llm.reply import Reading, Reply
 from regret.llm.series import Request
 from regret.llm.served import Served
+from regret.llm.truncation import Findings
 from streams.errors import setting
 
 BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
@@ -36,7 +37,7 @@ class Backend(Protocol):
     async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply: ...
 
     async def weights(self) -> str:
-        """For `Served`. It answers from memory, unless they may have changed."""
+        """For `Served`: those that it has now."""
 
     async def close(self) -> None: ...
 
@@ -48,6 +49,7 @@ class Endpoints:
     gates: dict[tuple[str, int], Gate] = field(default_factory=dict)
     paces: dict[tuple[str, str, int | None, int | None], Pace] = field(default_factory=dict)
     served: dict[tuple[str, str, str | None], Served] = field(default_factory=dict)
+    findings: dict[str, Findings] = field(default_factory=dict)
     claimed: dict[tuple[object, ...], Request] = field(default_factory=dict)
     """Requests made in this run, so that two learners never pay for the same one."""
 
@@ -90,6 +92,9 @@ class Client:
     def is_greedy(self) -> bool:
         temperature = self.llm.params.get("temperature", self.dialect.temperature)
         return temperature == 0 and self.traits.obeys_temperature
+
+    def leave_out_temperature(self) -> None:
+        self._adapt(self.dialect, replace(self.dialect, temperature=None))
 
     def claim(self, request: Request) -> None:
         self._claimed[*self._claimant, request.key] = request
@@ -148,17 +153,17 @@ class Client:
         """A chat template may open the thinking itself. A longer reply shows the closing tag."""
         return not (dialect.rambles or self.llm.completions or self.llm.provider.wire == "local")
 
-    async def count_tokens(self, request: bytes, prompt: str) -> int:
-        """The prompt tokens that the server reports. Its reply is paid for, and answers nothing."""
-        counts = []
+    async def ask_aside(self, request: bytes, prompt: str) -> Reply:
+        """A reply that is paid for, and answers no step."""
+        replies = []
 
-        def note(reply: Reply, used: Dialect) -> bool:
-            counts.append(reply.input_tokens or 0)
+        def keep(reply: Reply, used: Dialect) -> bool:
+            replies.append(reply)
             return False
 
-        while not counts:
-            await self._try(request, [prompt], note, rejection_is_refusal=False)
-        return counts[0]
+        while not replies:
+            await self._try(request, [prompt], keep, rejection_is_refusal=False)
+        return replies[0]
 
     async def _try(
         self,
@@ -225,8 +230,9 @@ class Client:
     async def _of_the_curves_model(self, reply: Reply) -> Reply:
         """With the weights that gave it. Raises if they, or its name, are another model's."""
         assert self.backend is not None
-        self.served.hold_to(Served(reply.model, await self.backend.weights()))
-        return replace(reply, weights=self.served.weights)
+        weights = await self.backend.weights()
+        self.served.hold_to(Served(reply.model, weights))
+        return replace(reply, weights=weights)
 
     def _learn_from(self, fault: Fault, known: Dialect, size: int, cap: int) -> None:
         """Change what made the request fail, or else raise the fault."""

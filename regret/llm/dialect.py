@@ -66,7 +66,7 @@ class Dialect:
 
     def after_rejection(self, llm: LLM, complaint: str) -> Self | None:
         """A dialect without what the server objects to, unless the user asked for that."""
-        if "output limit was reached" in complaint:
+        if re.search("output limit was reached|max_tokens_exceeded", complaint):
             return self.with_room_to_think(llm)
         if self.marks_cache and re.search("prompt_cache_|cache_control", complaint):
             return replace(self, marks_cache=False)

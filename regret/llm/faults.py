@@ -13,7 +13,8 @@ from streams.errors import setting
 _OVERFLOW = re.compile(
     r"context[ _-]?(length|window|size|limit)|prompt is too long|model takes at most"
     r"|maximum (model|prompt) length|input token count|`inputs`.*must (be <=|have less than)"
-    r"|input (is )?too (large|long)|maximum (allowed|input) length|prompt (is )?too (large|long)",
+    r"|input (is )?too (large|long)|maximum (allowed|input) length|prompt (is )?too (large|long)"
+    r"|string_too_long",
     re.IGNORECASE,
 )
 # Said of the output limit alone. With a word of the prompt, it is the context that is too small.
@@ -22,18 +23,21 @@ _ABOUT_INPUT = re.compile(r"input|prompt|messages", re.IGNORECASE)
 _TOO_HIGH = re.compile(
     r"too (large|high|big)|at most|less than|greater than|exceed|range|between|[<>≤]", re.IGNORECASE
 )
+_TOO_LOW = re.compile("must be greater than|at least|below minimum|max_tokens_exceeded")
 _HIGHEST = re.compile(
     r"(?:at most|equal to|than|maximum(?: \w+)*?(?: of| is|:)|up to|[<>≤]=?|\[1,|between 1 and)"
-    r" *(?:\w+=)?[`'\"]?(\d[\d,]*)",
+    r" *(?:\w+=)*[`'\"]?(\d[\d,]*)",
     re.IGNORECASE,
 )
 _REFUSAL = re.compile(
     r"invalid_prompt|content[_ ]?(filter|policy|management)|ResponsibleAIPolicy|PROHIBITED_CONTENT"
-    r"|data_inspection_failed|(was|been) flagged|flagged_input",
+    r"|data_inspection_failed|(was|been) flagged|flagged_input"
+    r"|'error_type': 'refusal'|Request blocked:",
     re.IGNORECASE,
 )
 _SPENT = re.compile(
     r"insufficient_quota|credit_balance_exhausted|(spend|usage)_limit_(exceeded|reached)"
+    r"|credit balance is too low|You have reached your specified|token_limit_exceeded"
 )
 _CROWDED = (402, 429, 503, 529)
 _TIMED_OUT = (408, 504, 524)
@@ -148,14 +152,18 @@ def classify(status: int, headers: Mapping[str, str], body: Any) -> Fault:
 
 def _about_this_request(status: int, message: str, words: str, details: str) -> Fault | None:
     invalid = status in (400, 422)
-    if invalid and _ABOUT_OUTPUT.search(details) and not _ABOUT_INPUT.search(words):
+    words = words.replace("Input validation error:", "")  # TGI says so of any field.
+    is_about_output = _ABOUT_OUTPUT.search(details) and not _ABOUT_INPUT.search(words)
+    if invalid and is_about_output and not _TOO_LOW.search(details):
         highest = _HIGHEST.search(words)
         if highest or _TOO_HIGH.search(words):
             return CapTooHigh(message, int(highest[1].replace(",", "")) if highest else 0)
     # llama.cpp's 500 "Context size has been exceeded" is about its shared pool, and passes.
     certain = re.search("exceeds (the context|maximum input) length", details)
     overflows = _OVERFLOW.search(details.replace("context_length_exceeded_behavior", ""))
-    if status == 413 or certain or (invalid and overflows):
+    # OpenAI's 429 for one request that is above a whole minute's tokens never passes.
+    too_large = status == 413 or (status == 429 and "Request too large" in words)
+    if too_large or certain or (overflows and (invalid or status == 403)):  # Together has 403.
         return Overflow(message)
     if status in (400, 403, 422, 451) and _REFUSAL.search(details):
         return Refused(message)

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from analysis.tables import Table
@@ -160,10 +160,15 @@ def as_table(forecasts: Sequence[Forecast]) -> Table:
     )
 
 
-def authorise(curves: Sequence[Curve], budget: Budget, confirm: Confirm | None) -> None:
+def authorise(
+    curves: Sequence[Curve],
+    budget: Budget,
+    confirm: Confirm | None,
+    still_to_come: Callable[[], list[tuple[Curve, Forecast]]],
+) -> None:
     """Refuse a budget that cannot be kept, and a hosted model with neither a budget nor a yes.
 
-    A yes sets a budget too.
+    A yes sets a budget too, so it is asked for all that is `still_to_come`, later rounds included.
     """
     working = [curve for curve in curves if curve.has_work()]
     limitless = {c.client.learner.name: why for c in working if (why := _why_limitless(c))}
@@ -173,8 +178,10 @@ def authorise(curves: Sequence[Curve], budget: Budget, confirm: Confirm | None) 
         return
     if not any(curve.client.llm.provider.hosted for curve in working):
         return
-    billed = [c for c in working if c.client.llm.has_key or c.client.meter.price.known]
-    forecasts = [forecast(curve) for curve in billed]
+    coming = [
+        (c, f) for c, f in still_to_come() if c.has_work() and (f.hosted or f.cost is not None)
+    ]
+    billed, forecasts = zip(*coming, strict=True)
     summary = "\n".join(map(str, forecasts))
     the_budget = setting("budget", placeholder="DOLLARS")
     if confirm is None:

@@ -32,6 +32,7 @@ class LocalModel:
             )
         self._llm, self._explained = llm, explained
         self._model: Any = None
+        self._commit = ""
         self._tokenizer: Any = None
         self._cache: Any = None
         self._cached_ids: list[int] = []
@@ -42,7 +43,7 @@ class LocalModel:
 
     async def weights(self) -> str:
         """The Hub's commit, once the model is loaded. A folder's files are in the learner's key."""
-        return str(getattr(self._model.config, "_commit_hash", None) or "") if self._model else ""
+        return self._commit
 
     async def complete(self, blocks: list[str], dialect: Dialect, seed: int) -> Reply:
         try:
@@ -60,10 +61,13 @@ class LocalModel:
         transformers.logging.disable_progress_bar()
         device = torch.accelerator.current_accelerator(check_available=True)
         name = self._llm.model_name
-        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, trust_remote_code=False)
+        revision = transformers.utils.hub.resolve_revision(name)
+        self._commit = getattr(revision, "resolved", "")
+        options = {"revision": revision, "trust_remote_code": False}
+        self._tokenizer = transformers.AutoTokenizer.from_pretrained(name, **options)
         # On a CPU, half precision is slower, and its answers change with the cache's contents.
         self._model = transformers.AutoModelForCausalLM.from_pretrained(
-            name, dtype="auto" if device else torch.float32, trust_remote_code=False
+            name, dtype="auto" if device else torch.float32, **options
         ).to(device or "cpu")
 
     def _encode(self, prompt: str) -> list[int]:

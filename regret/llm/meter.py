@@ -7,6 +7,7 @@ from dataclasses import replace
 from regret.llm.faults import Fault
 from regret.llm.money import Charge
 from regret.llm.prices import Price
+from regret.llm.providers import ROUTER
 from regret.llm.reply import Reply
 from regret.llm.spec import LLM
 
@@ -28,8 +29,8 @@ class Meter:
             "service_tier" not in llm.params or llm.params["service_tier"] == "auto"
         )
         """An account can be set to a dearer tier, and only a reply tells."""
-        self._surprise = 1.0
-        """By how much a cost has ever passed what was taken for its worst case."""
+        self._margin = 1.0 if llm.price else llm.provider.price_margin
+        """How many times the listed price a request may cost. It rises if one costs more."""
 
     def observe(self, size: int, reply: Reply) -> None:
         if reply.input_tokens and reply.output_tokens:
@@ -46,7 +47,14 @@ class Meter:
     def most_for(self, size: int, cap: int) -> float:
         """The most that a request could cost: no token is shorter than a byte."""
         tiers = self._tiers | {"priority"} if self._tier_is_open else self._tiers
-        return self._surprise * self.price.most(size + self._extra_tokens, cap, tiers=tiers)
+        return self._margin * self.price.most(size + self._extra_tokens, cap, tiers=tiers)
+
+    def highest_rates(self) -> dict[str, str]:
+        """For a router, whose endpoints differ in price: the dollars a million that are held."""
+        if self._llm.provider.vendor != ROUTER or not self.price.known:
+            return {}
+        costs = {"prompt": self.price.of(1000, 0), "completion": self.price.of(0, 1000)}
+        return {name: f"{1000 * self._margin * (cost or 0):.6f}" for name, cost in costs.items()}
 
     def least_cap(self, cap: int) -> int:
         """A limit of ours gives way to the end of the budget, down to twice what is used."""
@@ -71,7 +79,8 @@ class Meter:
         if cost is None and self._llm.provider.reports_cost and (reply.cost or 0) > charge.allowed:
             cost = reply.cost  # An account that cannot lower a charge can still raise it.
         if cost and cost > charge.allowed > 0:
-            self._surprise *= cost / charge.allowed
+            listed = self.most_for(size, reply.cap) / self._margin
+            self._margin = max(self._margin, cost / listed)
         return replace(reply, cost=cost)
 
     def charge_for(self, fault: Fault, charge: Charge, *, size: int) -> None:

@@ -6,13 +6,14 @@ from datetime import UTC, datetime
 from decimal import Decimal
 from typing import Any
 
+from regret.llm.providers import US_ONLY_SURCHARGE
 from regret.llm.reply import MOST_BYTES_A_TOKEN, Reply
 from regret.llm.spec import LLM
 
 _CACHE_WRITE_SURCHARGE = Decimal("1.25")
 _STANDARD = ("", "auto", "default", "standard", "standard_only")
 _TIER_FIELDS = ("service_tier", "speed")
-_UNLISTED_SURCHARGES = ("inference_geo", "cache_control", "prompt_cache_retention")
+_UNLISTED_SURCHARGES = ("cache_control", "prompt_cache_options", "prompt_cache_retention")
 _UNBOUNDED_FIELDS = (
     *("tools", "web_search_options", "plugins", "mcp_servers", "container"),  # Fees for each use.
     *("best_of", "prediction", "audio", "modalities"),  # Output beyond the limit.
@@ -38,6 +39,8 @@ class Price:
         asked = (str(llm.params.get(field, "")) for field in _TIER_FIELDS)
         self.tier = next((tier for tier in asked if tier not in _STANDARD), "")
         """The service tier that is asked for. Empty for the standard one."""
+        if llm.provider_name == "mistral" and llm.params.get("service_tier") == "auto":
+            self.tier = "priority"  # There it means "if available".
         self.context_window: int | None = None
         self._lists: dict[str, Any] = {}
         """The rates of each tier."""
@@ -128,13 +131,15 @@ class Price:
             return None
         if self._reports_cost and reply.cost is not None:
             return None if math.isnan(reply.cost) else reply.cost
-        return self.of(
+        cost = self.of(
             reply.input_tokens,
             reply.output_tokens,
             cached=reply.cached_tokens,
             written=reply.cache_write_tokens,
             tier=reply.tier or self._tier_unless_told(),
         )
+        is_surcharged = reply.region == "us" and not self._one_list
+        return cost * US_ONLY_SURCHARGE if cost and is_surcharged else cost
 
     def _tier_unless_told(self) -> str:
         """A server that does not say whether it gave flex may not have."""

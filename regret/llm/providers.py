@@ -22,6 +22,8 @@ class Provider:
     has_completions: bool = True
     reports_cost: bool = False
     """Whether a reply's `usage.cost` is what was charged, in dollars."""
+    price_margin: float = 1.0
+    """How many times its listed price a request may cost, by where it happens to be served."""
     format_1_url: str = ""
     """Its address in Regret 0.1, if that was another. Replies were stored under it."""
     no_truncation: dict[str, Any] = field(default_factory=dict)
@@ -33,6 +35,8 @@ class Provider:
 
 
 ROUTER = "router"
+US_ONLY_SURCHARGE = 1.1
+"""Anthropic's, which a workspace can be set to incur."""
 _REFUSE_OVERFLOW = {"context_length_exceeded_behavior": "error"}
 
 PROVIDERS: dict[str, Provider] = {
@@ -51,6 +55,7 @@ PROVIDERS: dict[str, Provider] = {
         prices="anthropic",
         first_cap=4096,
         vendor="anthropic",
+        price_margin=US_ONLY_SURCHARGE,
         has_completions=False,
     ),
     "openrouter": Provider(
@@ -59,6 +64,7 @@ PROVIDERS: dict[str, Provider] = {
         prices="openrouter",
         vendor=ROUTER,
         reports_cost=True,
+        price_margin=2.0,
         no_truncation={
             "plugins": [{"id": "context-compression", "enabled": False}],
             "transforms": [],
@@ -128,7 +134,7 @@ def traits_of(provider: Provider, model: str, params: Mapping[str, Any]) -> Trai
     elif vendor == "anthropic":
         traits = _anthropic_traits(model.replace(".", "-"))
     elif vendor == "google":
-        ignores = re.match(r"gemini-(3\.5-flash-lite|(3\.[6-9]|[4-9])[\d.]*-flash)", model)
+        ignores = re.match(r"gemini-(3\.5-flash-lite|3\.[6-9]|[4-9])", model)
         traits = Traits(obeys_temperature=not ignores)
     if provider.vendor == ROUTER and not traits.takes_temperature:
         # A router drops a field that the model would reject, and says nothing.

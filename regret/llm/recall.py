@@ -92,7 +92,7 @@ class Recall:
         temperatures = {each.reply.temperature for _, each in here}
         if self._llm.temperature is None and None in temperatures and 0 not in temperatures:
             # The choice is ours, and a curve goes on as it began.
-            client.dialect = replace(client.dialect, temperature=None)
+            client.leave_out_temperature()
         here = [
             (r, each) for r, each in here if each.reply.temperature == client.dialect.temperature
         ]

@@ -88,6 +88,7 @@ class Reply:
     """The request's fields, other than the prompt."""
     tier: str = ""
     """The service tier that answered."""
+    region: str = ""
     address: str = ""
     weights: str = ""
     """As `Served` has them."""

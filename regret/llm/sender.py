@@ -15,10 +15,12 @@ from regret.llm.faults import Fatal, Overflow, Rejected, Transient
 from regret.llm.local import LocalModel
 from regret.llm.outage import Outage
 from regret.llm.recall import CHECKS
+from regret.llm.reply import Reply
 from regret.llm.series import Request, Series
 from streams.errors import InputError
 
 _MOST_REJECTIONS_IN_A_ROW = 5
+_TRIES_OF_A_TEST = 3
 
 
 @dataclass(order=True)
@@ -186,12 +188,24 @@ class Sender:
             heapq.heappush(self._retries, turn)
 
     async def _confirm_rejections(self) -> None:
-        """A prompt that is rejected twice, though a longer one was answered, has been refused."""
-        rejected, self._rejected = self._rejected, []
-        answered = [r for series in self._curve.series for r in series.fitting() if r.reply]
-        longest = max((request.prompt.size for request in answered), default=0)
+        """A prompt has been refused if it is rejected again, just after one that is not.
+
+        A longer one must have been answered too, or it might be the length that is rejected.
+        """
+        answered = [(s, r) for s in self._curve.series for r in s.fitting()]
+        answered = [(s, r) for s, r in answered if r.reply and not r.reply.refused]
+        longest = max((request.prompt.size for _, request in answered), default=0)
+        rejected = [turn for turn in self._rejected if turn.request.prompt.size < longest]
+        self._rejected = []
+        if not rejected or self._client.stopped:
+            return
+        series, shortest = min(answered, key=lambda pair: pair[1].prompt.size)
+        try:
+            await self._ask_aside(shortest, "".join(series.prompts.blocks(shortest.prompt)))
+        except Overflow as fault:
+            raise Fatal(str(fault)) from None
         for turn in rejected:
-            if turn.request.prompt.size < longest and not self._client.stopped:
+            if not self._client.stopped:
                 await self._send(turn, rejection_is_refusal=True)
 
     async def _recognise(self) -> None:
@@ -229,22 +243,35 @@ class Sender:
 
     async def _test(self, doubt: Counted, padding: int) -> int | None:
         """The count of the prompt behind so many bytes of random digits, which no cache holds."""
-        digits = " ".join(random.choices("0123456789", k=padding // 2))
-        prompt = f"{digits}\n{''.join(doubt.series.prompts.blocks(doubt.request.prompt))}"
+        prompt, why = "".join(doubt.series.prompts.blocks(doubt.request.prompt)), ""
+        for _ in range(_TRIES_OF_A_TEST):
+            digits = " ".join(random.choices("0123456789", k=padding // 2))
+            try:
+                reply = await self._ask_aside(doubt.request, f"{digits}\n{prompt}")
+            except Overflow:
+                return None
+            except Rejected as fault:
+                why = str(fault)
+            else:
+                if reply.input_tokens:
+                    return reply.input_tokens
+                why = reply.text if reply.refused else "the reply has no count of tokens"
+        raise Fatal(f"a prompt may have been cut, and the test of that failed: {why}")
+
+    async def _ask_aside(self, request: Request, prompt: str) -> Reply:
+        """A request that is about `request`, but no step."""
         while True:
             try:
-                tokens = await self._client.count_tokens(doubt.request.key, prompt)
-            except (Overflow, Rejected):
-                return None
+                reply = await self._client.ask_aside(request.key, prompt)
             except Transient as fault:
-                seconds = self._outage.failed(doubt.request.key, fault)
+                seconds = self._outage.failed(request.key, fault)
                 if seconds is None:
                     raise Fatal(str(fault)) from None
                 await asyncio.sleep(seconds)
                 await self._outage.wait_for_turn()
             else:
                 self._outage.answered()
-                return tokens
+                return reply
 
 
 def connect(curve: Curve) -> None:
@@ -261,7 +288,7 @@ def connect(curve: Curve) -> None:
 
     longest = max(request.prompt.size for series in curve.series for request in series.requests)
     if has_work:
-        client.backend = Transport(llm, longest)
+        client.backend = Transport(llm, longest, client.meter.highest_rates())
         return
     with suppress(InputError):  # It would only ask which weights are served, and can do without.
-        client.backend = Transport(llm, longest)
+        client.backend = Transport(llm, longest, client.meter.highest_rates())

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from dataclasses import dataclass
+from pathlib import PurePath
 from typing import Any
 
 from regret.llm.faults import Fatal
@@ -47,9 +48,12 @@ def listed_weights(listing: Any, model: str) -> str:
     if not named and (len(entries) != 1 or "digest" in entries[0]):
         return ""
     entry = (named or entries)[0]
-    meta = entry.get("meta") or {}
-    facts = [entry.get(field) for field in ("id", "root", "digest")]
-    facts += [meta.get(field) for field in _LLAMA_CPP_FACTS]
+    if "meta" in entry and not entry["meta"]:  # llama.cpp is still loading.
+        return ""
+    facts = [entry.get("id"), str(entry.get("root") or "").rstrip("/"), entry.get("digest")]
+    if meta := entry.get("meta"):
+        file = PurePath(str(entry.get("id"))).name
+        facts = [file, *(meta.get(field) for field in _LLAMA_CPP_FACTS)]
     if telling := [fact for fact in facts if fact and fact != model]:
         return hashlib.sha256(json.dumps(telling).encode()).hexdigest()[:16]
     return ""

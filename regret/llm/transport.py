@@ -4,7 +4,6 @@ import asyncio
 import json
 import os
 import re
-import time
 import urllib.request
 from contextlib import suppress
 from dataclasses import replace
@@ -23,14 +22,16 @@ from regret.llm.wire import WIRES, error_within
 from streams.errors import InputError, setting
 
 _CONNECT_SECONDS = 10
-_LISTING_SECONDS, _LISTING_LASTS = 5, 30
+_LISTING_SECONDS, _TRIES_OF_A_LISTING = 5, 3
 _SHORTEST_SECRET = 8
 _NOT_THE_FORMAT = (LookupError, TypeError, ValueError, AttributeError)
 
 
 class Transport:
-    def __init__(self, llm: LLM, longest_prompt: int) -> None:
+    def __init__(self, llm: LLM, longest_prompt: int, highest_rates: dict[str, str]) -> None:
         self._llm, self._wire, self._params = llm, WIRES[llm.provider.wire], resolved(llm.params)
+        if highest_rates and isinstance(routing := self._params.get("provider", {}), dict):
+            self._params["provider"] = {"max_price": highest_rates} | routing
         variables = (llm.api_key_env,) if llm.api_key_env else llm.provider.key_variables
         key = _from_environment(variables, f"{llm.model} needs a key") if variables else ""
         further = {
@@ -48,7 +49,8 @@ class Transport:
             for spelling in (secret, json.dumps(secret)[1:-1], secret.removeprefix("Bearer "))
             if len(spelling) >= _SHORTEST_SECRET
         ]
-        self._weights, self._listed_until, self._listing = "", 0.0, asyncio.Lock()
+        self._weights, self._has_listed, self._listing = "", False, asyncio.Lock()
+        self._listings, self._tries_left = 0, _TRIES_OF_A_LISTING
         self._url, self._longest_prompt = llm.url, longest_prompt
         if llm.provider.wire == "ollama":
             self._url = self._url.removesuffix("/v1")
@@ -76,10 +78,17 @@ class Transport:
         """A hosted model's replies name its version. One's own server may echo any name."""
         if self._llm.provider.hosted:
             return ""
+        begun = self._listings
         async with self._listing:
-            if time.monotonic() >= self._listed_until:
+            # Replies that came together share one listing, provided that it began after them.
+            if self._listings == begun and self._tries_left:
+                self._listings += 1
                 self._weights = await self._ask_for_weights()
-                self._listed_until = time.monotonic() + _LISTING_LASTS
+                self._has_listed = self._has_listed or bool(self._weights)
+                if not self._has_listed:
+                    self._tries_left -= 1
+        if self._has_listed and not self._weights:
+            raise Transient("its server no longer shows which model it has", server_is_away=True)
         return self._weights
 
     async def _ask_for_weights(self) -> str:
@@ -95,7 +104,7 @@ class Transport:
         try:
             return await self._post(blocks, dialect)
         except Transient:
-            self._listed_until = 0.0  # It may be starting again, with other weights.
+            self._tries_left = _TRIES_OF_A_LISTING  # It may be starting, and have a list by then.
             raise
 
     async def _post(self, blocks: list[str], dialect: Dialect) -> Reply:

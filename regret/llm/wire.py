@@ -115,7 +115,7 @@ def _openai_reply(body: Json) -> Reply:
         output_tokens=output,
         thought=bool(thought or reasoning or shown_reasoning),
         cost=_cost(usage),
-        tier=str(body.get("service_tier") or ""),
+        tier=str(body.get("service_tier") or usage.get("service_tier") or ""),
     )
 
 
@@ -140,6 +140,7 @@ def _anthropic_reply(body: Json) -> Reply:
         output_tokens=_count(usage, "output_tokens"),
         thought=thought,
         tier="fast" if usage.get("speed") == "fast" else str(usage.get("service_tier") or ""),
+        region=str(usage.get("inference_geo") or ""),
     )
 
 

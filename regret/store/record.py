@@ -28,7 +28,14 @@ REPLIES: Schema = {
     **dict.fromkeys(["input_tokens", "cached_tokens", "output_tokens"], pl.Int64),
     "cost": pl.Float64,
 }
-_FRAMES = ("questions", "predictions", "replies")
+PROBES: Schema = PREDICTIONS | {
+    "examples": pl.Int64,
+    "last_step": pl.Int64,  # That of the curve which they were asked to judge.
+    **dict.fromkeys(["target", "truth", "average", "spread"], pl.Float64),
+}
+WEIGHTS_MARK = " weights="
+"""Ends a language model's identity, where its server has shown them."""
+_FRAMES = ("questions", "predictions", "replies", "probes")
 _ARRAYS = ("X", "y", "known", "truth")
 
 
@@ -47,6 +54,7 @@ class Record:
     predictions: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PREDICTIONS))
     """NaN where invalid."""
     replies: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=REPLIES))
+    probes: pl.DataFrame = field(default_factory=lambda: pl.DataFrame(schema=PROBES))
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     streams: list[Stream] = field(default_factory=list)
@@ -64,6 +72,7 @@ class Record:
             "record/facts": json.dumps(facts).encode(),
             "record/predictions": to_parquet(self.predictions),
             "record/replies": to_parquet(self.replies),
+            "record/probes": to_parquet(self.probes),
         }
         if not only_answers:
             documents["record/questions"] = to_parquet(self.questions)
@@ -87,7 +96,9 @@ class Record:
             )
             for i, (dataset, seed, columns) in enumerate(facts["streams"])
         ]
-        return cls(**facts | {name: pl.read_parquet(document(name)) for name in _FRAMES})
+        # Regret 0.1 had no probes.
+        stored = {name: store.documents.get(f"record/{name}") for name in _FRAMES}
+        return cls(**facts | {name: pl.read_parquet(data) for name, data in stored.items() if data})
 
 
 def _to_npz(streams: list[Stream]) -> bytes:

@@ -1,5 +1,6 @@
 """Several runs' records as one. Streams and learners that merely share a name are kept apart."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ import polars as pl
 
 from analysis.steps import QUESTION
 from regret.learners import catalog
-from regret.store.record import Record
+from regret.store.record import WEIGHTS_MARK, Record
 from regret.studies.names import expand
 from streams.catalog import GROUPS
 from streams.errors import InputError, unknown
@@ -36,7 +37,22 @@ def _identities(record: Record) -> dict[str, str]:
         pl.col("model").unique().sort(), pl.col("sent").str.contains('"temperature"').any()
     )
     facts = {learner: repr(rest) for learner, *rest in told.iter_rows()}
-    return {name: identity + facts.get(name, "") for name, identity in record.identities.items()}
+    return {name: facts.get(name, "") + identity for name, identity in record.identities.items()}
+
+
+def _unless_weights_differ(runs: list[dict[str, str]]) -> list[dict[str, str]]:
+    """Weights that one run was shown and another was not, as in Regret 0.1, are no difference."""
+    shown = defaultdict(set)
+    for identity in (identity for run in runs for identity in run.values()):
+        rest, mark, weights = identity.partition(WEIGHTS_MARK)
+        if mark:
+            shown[rest].add(weights)
+
+    def comparable(identity: str) -> str:
+        rest = identity.partition(WEIGHTS_MARK)[0]
+        return identity if len(shown[rest]) > 1 else rest
+
+    return [{name: comparable(identity) for name, identity in run.items()} for run in runs]
 
 
 def merge(records: list[Record], folders: list[Path]) -> Record:
@@ -47,7 +63,7 @@ def merge(records: list[Record], folders: list[Path]) -> Record:
     runs = [folder.resolve().name for folder in folders]
     runs = runs if len(set(runs)) == len(runs) else [*map(str, folders)]
     datasets = _labels([record.datasets for record in records], runs)
-    learners = _labels([*map(_identities, records)], runs)
+    learners = _labels(_unless_weights_differ([*map(_identities, records)]), runs)
     parts = [*map(_renamed, records, datasets, learners)]
 
     def pooled(name: str, keys: list[str]) -> pl.DataFrame:
@@ -69,6 +85,7 @@ def merge(records: list[Record], folders: list[Path]) -> Record:
         questions=pooled("questions", QUESTION),
         predictions=pooled("predictions", [*QUESTION, "learner"]),
         replies=pooled("replies", [*QUESTION, "learner", "sample"]),
+        probes=pooled("probes", [*QUESTION, "learner", "last_step"]),
         streams=list({(stream.dataset, stream.seed): stream for stream in streams}.values()),
         notes=list(dict.fromkeys(note for part in parts for note in part.notes)),
         problems=[
@@ -103,6 +120,7 @@ def _renamed(record: Record, datasets: dict[str, str], learners: dict[str, str])
         questions=frame(record.questions),
         predictions=frame(record.predictions),
         replies=frame(record.replies),
+        probes=frame(record.probes),
         streams=[
             replace(s, dataset=datasets[s.dataset]) for s in record.streams if s.dataset in datasets
         ],

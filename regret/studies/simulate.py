@@ -1,10 +1,11 @@
 """The online study: each example is predicted from those before it, and regret is summed."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PrivateAttr, model_validator
 
-from regret.studies.settings import Size
+from regret.studies.settings import MAX_STEPS, Size
 from regret.studies.study import Study
 from streams.errors import InputError, setting
 
@@ -12,9 +13,11 @@ if TYPE_CHECKING:
     from analysis.results import Results
     from regret.learners.hedge import Hedge
     from regret.questions import Case
-    from regret.run import Run
-    from regret.store.record import Record
+    from regret.run import Plan, Run
     from streams.stream import Source
+
+
+_FEWEST_PROBES = 20
 
 
 class Simulate(Study):
@@ -37,6 +40,21 @@ class Simulate(Study):
             "Default: hindsight; cross-fitted on real or noisy data; truth under drift."
         ),
     )
+    probes: int | None = Field(
+        default=None,
+        ge=0,
+        le=1_000_000,
+        description=(
+            "Most further predictions that settle a free learner's verdict on a dataset; 0 for "
+            "none. Default: 50,000, or fewer for a slow learner."
+        ),
+    )
+    settle: int | None = Field(
+        default=None,
+        ge=_FEWEST_PROBES,
+        le=100_000,
+        description="Most further requests to each LLM for a dataset, to settle its verdict.",
+    )
     shuffle: bool = Field(
         default=False, description="Give a table's rows a new order for each seed."
     )
@@ -56,6 +74,9 @@ class Simulate(Study):
         description="The steps that gradual drift takes. Default: a quarter of all.",
     )
 
+    _prober: Any = PrivateAttr(default=None)
+    """Set when the study is planned. A report has none, as it asks no learner."""
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         if self.delay >= self.steps:
@@ -64,6 +85,8 @@ class Simulate(Study):
             raise ValueError(f"{setting('drift_at')} needs {setting('drift')}")
         if self.drift_width and self.drift != "gradual":
             raise ValueError(f"{setting('drift_width')} needs {setting('drift', 'gradual')}")
+        if 0 < (self.probes or 0) < _FEWEST_PROBES:
+            raise ValueError(f"{setting('probes')} must be 0, or at least {_FEWEST_PROBES}")
         return self
 
     def _defaults(self) -> dict[str, Any]:
@@ -80,6 +103,9 @@ class Simulate(Study):
 
         drift = Drift(self.drift_at, self.drift_width or 1) if self.drift_at else None
         return datasets.sources(self, notes, shuffle=self.shuffle, drift=drift)
+
+    def _llm_queries(self) -> int:
+        return MAX_STEPS  # A step has one query, and a probe no more than it is allowed.
 
     def _hedge(self) -> "Hedge":
         from regret.learners.hedge import Hedge
@@ -109,26 +135,70 @@ class Simulate(Study):
         questions = Questions.online(steps, self.delay, self.window)
         return [Case(source.online(seed, steps + 1), questions) for seed in seeds]
 
-    def _add_to_record(
-        self, record: "Record", sources: "list[Source]", cases: "list[Case]"
-    ) -> None:
+    def _finish_plan(self, plan: "Plan", sources: "list[Source]") -> "Plan":
         from regret.studies.comparators import default_rule
+        from regret.studies.probe_allowance import Allowance
+        from regret.studies.probe_designs import Horizon
+        from regret.studies.probing import Prober
 
-        record.streams = [case.stream for case in cases]
-        record.comparators = {source.name: default_rule(source) for source in sources}
+        self._refuse_idle_probes(plan)
+        plan.outline.streams = [case.stream for case in plan.cases]
+        plan.outline.comparators = {source.name: default_rule(source) for source in sources}
+        self._prober = Prober(
+            plan.outline,
+            sources,
+            allowance=Allowance(self.probes, self.settle),
+            horizon=Horizon(self.steps, self.delay, self.window),
+            scoring=(self.loss, self.comparator, self.on_invalid),
+        )
+        return replace(plan, foresee=self._prober.at_most)
+
+    def _refuse_idle_probes(self, plan: "Plan") -> None:
+        from analysis.verdict import FEWEST_STEPS
+
+        given = setting("settle" if self.settle else "probes")
+        if not self.settle and not self.probes:
+            return
+        if self.comparator in ("none", "best-learner"):
+            raise InputError(
+                f"{given} does not apply with {setting('comparator', self.comparator)}."
+            )
+        if self.drift:
+            raise InputError(
+                f"{given} does not apply under drift, where the time of a query matters."
+            )
+        if max(len(case.questions) for case in plan.cases) < FEWEST_STEPS:
+            raise InputError(f"{given} needs {FEWEST_STEPS} steps, the fewest that get a verdict.")
+        is_users = [not e.milliseconds and e.learner.name != "hedge" for e in plan.entrants]
+        if self.settle and not any(is_users):
+            raise InputError(
+                f"{given} is for language models and your own learners: there is none."
+            )
 
     async def _analyse(self, run: "Run") -> "Results":
         from analysis.steps import score
         from analysis.views import online
         from regret.studies.comparators import Comparators
-        from regret.studies.scoring import context
+        from regret.studies.scoring import context, probe_judges
 
         comparators = Comparators(run, self.comparator)
         record = await run.answer(comparators.jobs)
         chosen = comparators.choose(record, self.loss)
         steps = score(record.questions, record.predictions, self.loss)
-        results = online.analyse(
-            record.questions, steps, chosen.losses, comparators.rules, context(record, self)
+        judges = {}
+        # The best learner's loss falls from step to step, and so is not known on other seeds.
+        if not self.drift and self.comparator != "best-learner":
+            judges = probe_judges(record, chosen.losses, self)
+        notes, problems = list(chosen.notes), list(chosen.problems)
+        if self._prober:
+            await self._prober.settle(run, judges, steps, self.loss)
+            notes, problems = notes + self._prober.notes, problems + self._prober.problems
+        evidence = online.Evidence(
+            comparator=chosen.losses,
+            rules=comparators.rules,
+            probes=run.record.probes,
+            judges=judges,
         )
-        results.notes, results.problems = chosen.notes, chosen.problems
+        results = online.analyse(record.questions, steps, evidence, context(record, self))
+        results.notes, results.problems = notes + results.notes, problems
         return results

@@ -19,7 +19,6 @@ if TYPE_CHECKING:
     from regret.progress import Progress
     from regret.questions import Case
     from regret.run import Plan, Run
-    from regret.store.record import Record
     from streams.stream import Source
 
 MAX_PREDICTIONS = 20_000_000
@@ -64,10 +63,9 @@ class Study(StudySettings, Command):
     def _hedge(self) -> "Hedge":
         raise InputError("hedge learns from step to step, so only `simulate` can run it.")
 
-    def _add_to_record(
-        self, record: "Record", sources: "list[Source]", cases: "list[Case]"
-    ) -> None:
-        """Keep whatever else `_analyse` will need."""
+    def _finish_plan(self, plan: "Plan", sources: "list[Source]") -> "Plan":
+        """Add to its record whatever else a report will need, and what only a run can ask."""
+        return plan
 
     def plan(self) -> "Plan":
         """The cases and the learners, with every default filled in."""
@@ -117,15 +115,16 @@ class Study(StudySettings, Command):
             questions=cases.frame,
             notes=notes,
         )
-        self._add_to_record(outline, sources, list(cases))
-        return Plan(
+        plan = Plan(
             folder=self.folder,
             options=self,
             outline=outline,
             cases=cases,
             entrants=entered.entrants,
             files=lambda: saving.data_files(self),
+            analyse=self.analyse,
         )
+        return self._finish_plan(plan, sources)
 
     def _announced_plan(self, progress: "Progress") -> "Plan":
         plan = self.plan()
@@ -139,7 +138,7 @@ class Study(StudySettings, Command):
         from regret.run import run_plan
 
         plan = self._announced_plan(progress)
-        return await run_plan(plan, self.analyse, progress=progress, confirm=confirm, write=write)
+        return await run_plan(plan, progress=progress, confirm=confirm, write=write)
 
     async def analyse(self, run: "Run") -> "Results":
         """The study's side of a run or of a report."""

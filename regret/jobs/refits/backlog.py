@@ -113,6 +113,10 @@ class Backlog:
         self.pace = (self.pace + pace) / 2 if self.measured else pace
         self.measured = True
 
+    @property
+    def check_key(self) -> tuple[str, bool]:
+        return self.refits.identity, self.refits.cases[0].questions.count > 1
+
     def check(self) -> Task:
         """A few of the run's own questions, the same ones at every resumption."""
         cases, samples = self.refits.cases, []

@@ -21,6 +21,7 @@ class RefitJob(Job):
     ) -> None:
         """A `comparator` is a candidate for one: it is fitted plainly, before the learners are."""
         super().__init__(entrant, cases, resources)
+        self.purpose = "comparator" if comparator else ""
         self._comparator = comparator
         self.refits = Refits(
             entrant.learner,
@@ -37,7 +38,7 @@ class RefitJob(Job):
     @classmethod
     async def run_together(cls, jobs: Sequence[Self], resources: Resources) -> None:
         refits = [job.refits for job in sorted(jobs, key=cls._turn)]
-        await refit_all(refits, resources.options, resources.progress)
+        await refit_all(refits, resources.options, resources.workers, resources.progress)
 
     def _turn(self) -> float:
         """Comparators first, and then the cheap learners, so that an interrupted run says most."""
@@ -46,9 +47,7 @@ class RefitJob(Job):
 
     def tally(self) -> Tally:
         tally, done = self.refits.answers.tally(self.name), self.refits.answers.done[0]
-        if self._comparator:
-            return replace(tally, purpose="comparator")
-        if tally.why and not self.refits.crashes and not done[0] and done[-1]:
+        if tally.why and not self.purpose and not self.refits.crashes and not done[0] and done[-1]:
             hint = "If it needs N examples to fit, wrap it: regret.Estimator(model, min_examples=N)"
             return replace(tally, why=f"{tally.why}. {hint}")
         return tally

@@ -12,6 +12,7 @@ from regret.jobs.refits import slots
 from regret.jobs.refits.backlog import SHORTEST_TASK, Backlog, Refits
 from regret.jobs.refits.tasks import Outcome, Task
 from regret.jobs.stored import Piece, StoredAnswers
+from regret.jobs.workers import Workers
 from regret.progress import Progress
 from streams.errors import describe
 
@@ -21,9 +22,12 @@ _MOST_CRASHES = 3
 
 
 class _Scheduler:
-    def __init__(self, backlogs: list[Backlog], progress: Progress) -> None:
+    def __init__(self, backlogs: list[Backlog], workers: Workers, progress: Progress) -> None:
         self._backlogs, self._progress, self._width = backlogs, progress, 1
-        self._unchecked = [backlog for backlog in backlogs if backlog.refits.fast]
+        self._unchecked = [
+            b for b in backlogs if b.refits.fast and b.check_key not in workers.checked
+        ]
+        self._checked = workers.checked
         self._total = sum(backlog.refits.answers.missing for backlog in backlogs)
         self._done = 0
 
@@ -56,7 +60,8 @@ class _Scheduler:
                 backlog.refits.answers.error = describe(error)
                 backlog.pieces.clear()
             else:
-                self._distrusts(backlog, outcome)
+                if not self._distrusts(backlog, outcome):
+                    self._checked.add(backlog.check_key)
 
     async def _answer(self, slot: slots.Slot, most_seconds: float) -> None:
         while 0 < (left := self.seconds) <= most_seconds:
@@ -109,21 +114,24 @@ async def _in_each(
             group.create_task(job(slot))
 
 
-async def refit_all(learners: Sequence[Refits], options: WorkerOptions, progress: Progress) -> None:
+async def refit_all(
+    learners: Sequence[Refits], options: WorkerOptions, workers: Workers, progress: Progress
+) -> None:
     """Answer all that the learners lack, in their order. A failure costs only its task's steps."""
     learners = [refits for refits in learners if refits.answers.missing]
     if not learners:
         return
-    scheduler = _Scheduler([*map(Backlog, learners)], progress)
+    scheduler = _Scheduler([*map(Backlog, learners)], workers, progress)
     # A user's learner always gets a worker: it might crash the process, or never return.
     ours = all(refits.milliseconds for refits in learners)
     if options.cluster:
         progress.note(f"Refitting at {options.cluster}, as soon as it has a worker.")
         await scheduler.run(slots.cluster(options.cluster))
         return
-    if ours and scheduler.seconds < _WORKER_START_SECONDS:
+    if ours and not workers.started and scheduler.seconds < _WORKER_START_SECONDS:
         await scheduler.run(slots.in_process(), 3 * _WORKER_START_SECONDS)
     if scheduler.seconds:
         missing = sum(refits.answers.missing for refits in learners)
         worthwhile = math.ceil(scheduler.seconds) if ours else missing
-        await scheduler.run(slots.processes(min(options.workers or slots.cores(), worthwhile)))
+        count = min(options.workers or slots.cores(), max(worthwhile, workers.started))
+        await scheduler.run(slots.processes(workers, count))

@@ -1,0 +1,255 @@
+"""The verdict from probes: the same queries, asked after a short history and after a long one.
+
+Most of a loss is the luck of its query, and that cancels between the two. `docs/method.md` explains
+the method and gives its error rates.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import polars as pl
+
+from analysis.intervals import Floats, Ints, t_quantile
+from analysis.losses import Loss, loss_of
+from analysis.panel import MOST_INVALID
+from analysis.steps import QUESTION, USAGE
+from analysis.verdict import (
+    HIGHEST_EXPONENT,
+    LINEAR_ABOVE,
+    LOWEST_EXPONENT,
+    SUBLINEAR_BELOW,
+    Exponent,
+    Judgement,
+    Point,
+    is_flat,
+    verdict_of,
+)
+
+FEWEST_SEEDS, FEWEST_LATE_STEPS = 8, 20
+_CONFIDENCE, _CONFIDENCE_TO_STOP = 0.95, 0.995
+_STRETCHES = 10
+_EXPONENTS = np.linspace(LOWEST_EXPONENT, HIGHEST_EXPONENT, 8001)
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """Excess losses in pairs, of which each has one query, or one seed's, at both lengths."""
+
+    short: Floats
+    long: Floats
+    examples: tuple[float, float]
+    """What the two stand for, as lengths of an unlimited history."""
+    average_excess: float
+    """The running mean's, at the long history."""
+    largest: float
+    predictions: int
+    """The largest excess of any one prediction at the long history, and how many there are."""
+    clusterings: Sequence[Ints] = ()
+    """Ways in which pairs may depend on each other: for each, every pair's cluster."""
+    comparator_variance: float = 0.0
+    """That of the comparator's mean loss, if it was measured apart and taken off both."""
+
+
+def judge_pairs(pairs: Pairs, *, first_step: int, last_step: int) -> Judgement:
+    exponent, flat = _exponent(pairs, _CONFIDENCE), _is_flat(pairs, _CONFIDENCE)
+    verdict = verdict_of(exponent, flat=flat)
+    # Stopping at the first firm verdict would give chance several tries. So it must be firm at a
+    # far higher confidence (Haybittle and Peto's rule), or have an interval too narrow not to be.
+    strict = _exponent(pairs, _CONFIDENCE_TO_STOP)
+    is_safe = verdict_of(strict, flat=_is_flat(pairs, _CONFIDENCE_TO_STOP)) != "inconclusive"
+    is_narrow = exponent and exponent.high - exponent.low < SUBLINEAR_BELOW - LINEAR_ABOVE
+    means = float(pairs.short.mean()), float(pairs.long.mean())
+    start, end = map(Point, pairs.examples, means)
+    return Judgement(
+        verdict=verdict,
+        exponent=exponent,
+        evidence="probes",
+        first_step=first_step,
+        last_step=last_step,
+        slope=(start, end) if exponent and min(means) > 0 else None,
+        is_settled=is_safe or bool(is_narrow),
+    )
+
+
+def _margin(pairs: Pairs, long: Floats, short: Floats, confidence: float) -> Floats:
+    """Half the interval of the mean of `long` × long + `short` × short, for arrays of weights.
+
+    It is the widest that any of the clusterings gives.
+    """
+    residuals = np.column_stack([pairs.long, pairs.short])
+    residuals = (residuals - residuals.mean(axis=0)) / len(residuals)
+    weights, widest = np.column_stack([long, short]), np.zeros(len(long))
+    for clusters in [np.arange(len(residuals)), *pairs.clusterings]:
+        _, numbered = np.unique(clusters, return_inverse=True)
+        sums = np.column_stack([np.bincount(numbered, column) for column in residuals.T])
+        if (count := len(sums)) > 1:
+            covariance = sums.T @ sums * count / (count - 1)
+            variance = ((weights @ covariance) * weights).sum(axis=1).clip(0)
+            variance += (long + short) ** 2 * pairs.comparator_variance
+            widest = np.maximum(widest, t_quantile(count - 1, confidence) * np.sqrt(variance))
+    return widest
+
+
+def _exponent(pairs: Pairs, confidence: float) -> Exponent | None:
+    """Fieller's interval: each α at which long = ratio^(α−1) × short is not rejected."""
+    long, short = pairs.long.mean(), pairs.short.mean()
+    margins = _margin(pairs, np.array([1.0, 0.0]), np.array([0.0, 1.0]), confidence)
+    if long <= margins[0] and short <= margins[1]:
+        return None
+    growth = math.log(pairs.examples[1] / pairs.examples[0])
+    if long <= 0 or short <= 0:
+        value = LOWEST_EXPONENT if long <= 0 else HIGHEST_EXPONENT
+    else:
+        value = float(np.clip(1 + math.log(long / short) / growth, *_EXPONENTS[[0, -1]]))
+    shares = np.exp((_EXPONENTS - 1) * growth)
+    held = abs(long - shares * short) <= _margin(pairs, np.ones(len(shares)), -shares, confidence)
+    kept = [value, *_EXPONENTS[held].round(3)]
+    return Exponent(value, float(min(kept)), float(max(kept)))
+
+
+def _is_flat(pairs: Pairs, confidence: float) -> bool:
+    (margin,) = _margin(pairs, np.ones(1), np.zeros(1), confidence)
+    return is_flat(
+        upper_bound=float(pairs.long.mean() + margin),
+        largest=pairs.largest,
+        count=pairs.predictions,
+        average_excess=pairs.average_excess,
+    )
+
+
+def score_probes(probes: pl.DataFrame, loss: Loss) -> pl.DataFrame:
+    """With their `loss` and `status`. Like a step, one that is NaN is charged the running mean."""
+    invalid = pl.col("prediction").is_nan()
+    charged = pl.when(invalid).then("average").otherwise("prediction")
+    return probes.with_columns(
+        charged.alias("prediction"),
+        loss=loss_of(charged - pl.col("target"), loss),
+        status=pl.when(invalid).then(pl.lit("invalid")).otherwise(pl.lit("ok")),
+        loss_function=pl.lit(loss),
+    )
+
+
+def for_users(scored: pl.DataFrame) -> pl.DataFrame:
+    """The columns of `probes.parquet`."""
+    return scored.select(
+        *("dataset", "seed", "learner", "step", "examples", "query", "target", "prediction"),
+        *("loss", "status", "loss_function"),
+        *(column for column in USAGE if column in scored.columns),
+    )
+
+
+class ProbeJudge:
+    """Judges the probes of one dataset, against the comparator that its run has."""
+
+    def __init__(
+        self, questions: pl.DataFrame, comparator: pl.DataFrame, loss: Loss, *, drop_runs: bool
+    ) -> None:
+        """`questions` are the dataset's steps, with their `truth` if they are synthetic."""
+        self._loss, self._drop_runs = loss, drop_runs
+        self._steps = questions.join(comparator, on=QUESTION, maintain_order="left")
+        self._is_table = not questions["row"].has_nulls()
+        if not self._is_table:
+            self._measure_comparator()
+
+    def _measure_comparator(self) -> None:
+        """Its loss beyond the true function's, as a share of a seed's spread.
+
+        Probes have other seeds, to which it was not fitted. It is taken to lose that share there.
+        """
+        spread = pl.col("target").std(ddof=0).over("seed")
+        shares = self._steps.select(
+            "seed",
+            share=(pl.col("comparator_loss") - self._lost_by("truth")) / self._scale(spread),
+            scale=self._scale(spread),
+        )
+        self._share, self._mean_scale = (shares[c].to_numpy().mean() for c in ("share", "scale"))
+        by_seed = shares.group_by("seed", maintain_order=True).mean()["share"].to_numpy()
+        self._share_variance = float(shares["share"].to_numpy().var(ddof=1) / shares.height)
+        if len(by_seed) > 1:
+            self._share_variance = max(self._share_variance, by_seed.var(ddof=1) / len(by_seed))
+
+    def _lost_by(self, column: str) -> pl.Expr:
+        lost: pl.Expr = loss_of(pl.col(column) - pl.col("target"), self._loss)
+        return lost
+
+    def _scale(self, spread: pl.Expr) -> pl.Expr:
+        return pl.when(spread > 0).then(loss_of(spread, self._loss)).otherwise(1.0)
+
+    def judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
+        """From one learner's scored probes and steps. None if there are too few to go by."""
+        invalid = pl.col("status") == "invalid"
+        if self._drop_runs:
+            probes = probes.filter(~invalid.any().over("seed"))
+            steps = steps.filter(~invalid.any().over("seed"))
+        if probes.is_empty() or probes.select(invalid.mean()).item() > MOST_INVALID:
+            return None
+        return self._of_late_steps(probes, steps) if self._is_table else self._of_seeds(probes)
+
+    def _of_seeds(self, probes: pl.DataFrame) -> Judgement | None:
+        """Held-out queries. The seed is the independent unit."""
+        first, last = probes.select(pl.min("step"), last=pl.max("last_step")).row(0)
+        scale, is_long = self._scale(pl.col("spread")), pl.col("step") == last
+
+        def excess(lost: pl.Expr) -> pl.Expr:
+            return (lost - self._lost_by("truth")) / scale - self._share
+
+        # A query counts only with both of its answers.
+        paired = probes.filter(pl.len().over("seed", "query") == 2).select(
+            "seed",
+            is_long=is_long,
+            own=excess(pl.col("loss")),
+            average=excess(self._lost_by("average")),
+        )
+        long, short = (paired.filter(is_long=which) for which in (True, False))
+        short_means, long_means = (
+            rows.group_by("seed").agg(pl.mean("own")).sort("seed")["own"].to_numpy()
+            for rows in (short, long)
+        )
+        if len(long_means) < FEWEST_SEEDS:
+            return None
+        delay = self._steps["step"].to_numpy().min() - 1
+        pairs = Pairs(
+            short=short_means,
+            long=long_means,
+            examples=(first - delay, last - delay),
+            average_excess=long["average"].to_numpy().mean(),
+            largest=long["own"].to_numpy().max(),
+            predictions=long.height,
+            comparator_variance=self._share_variance,
+        )
+        judgement = judge_pairs(pairs, first_step=first, last_step=last)
+        if judgement.slope is None:
+            return judgement
+        start, end = (Point(x, y * self._mean_scale) for x, y in judgement.slope)
+        return replace(judgement, slope=(start, end))
+
+    def _of_late_steps(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
+        """A table's late steps, asked again with the latest quarter of their history."""
+        keys, best = ["seed", "step"], pl.col("comparator_loss")
+        paired = (
+            probes.select(*keys, "last_step", short="loss")
+            .join(steps.select(*keys, long="loss"), on=keys)
+            .join(self._steps, on=keys)
+            .sort(keys)
+            .with_columns(pl.col("short", "long") - best, average=self._lost_by("average") - best)
+        )
+        if paired.height < FEWEST_LATE_STEPS:
+            return None
+        seed, step, long = (paired[column].to_numpy() for column in (*keys, "long"))
+        stretch = (step - step.min()) * _STRETCHES // (np.ptp(step) + 1)
+        delay = int(self._steps["step"].to_numpy().min()) - 1
+        examples = float(step.mean()) - delay
+        pairs = Pairs(
+            short=paired["short"].to_numpy(),
+            long=long,
+            examples=(examples / 4, examples),
+            average_excess=paired["average"].to_numpy().mean(),
+            largest=long.max(),
+            predictions=len(long),
+            # Dependence could lie in stretches of a stream, or in rows that shuffles share.
+            clusterings=[seed * _STRETCHES + stretch, paired["row"].to_numpy()],
+        )
+        last = paired["last_step"][0]
+        return judge_pairs(pairs, first_step=delay + (last - delay) // 8, last_step=last)

@@ -1,0 +1,192 @@
+"""Settling the verdicts of an online study: rounds of probes, for the cells that are still open."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import polars as pl
+
+from analysis.losses import Loss
+from analysis.panel import MOST_INVALID, unbroken
+from analysis.probes import ProbeJudge, score_probes
+from analysis.steps import QUESTION
+from analysis.verdict import FEWEST_STEPS
+from regret.jobs.base import Job, Resources
+from regret.jobs.cases import Cases
+from regret.jobs.choice import make_job
+from regret.questions import Case
+from regret.run import Run
+from regret.store.record import PROBES, Record
+from regret.studies.probe_allowance import Allowance, is_dear
+from regret.studies.probe_designs import Design, HeldOut, Horizon, LateSteps
+from streams.stream import Source, Stream
+from streams.synthetic import Synthetic
+
+_SHORT_OF_THE_CONTEXT = 0.9
+"""Where a model's curve ended early, other seeds' prompts of that length might not fit."""
+
+
+@dataclass
+class _Cell:
+    """One learner on one dataset."""
+
+    job: Job
+    dataset: str
+    design: Design
+    rounds: list[range]
+    """Those that are still to come."""
+
+
+class Prober:
+    def __init__(
+        self,
+        outline: Record,
+        sources: Sequence[Source],
+        *,
+        allowance: Allowance,
+        horizon: Horizon,
+        scoring: object,
+    ) -> None:
+        """`horizon` is the study's own. `scoring` is whatever else its verdicts depend on."""
+        self._sources = {source.name: source for source in sources}
+        self._allowance, self._horizon = allowance, horizon
+        self._streams: dict[str, list[Stream]] = defaultdict(list)
+        for stream in outline.streams:
+            self._streams[stream.dataset].append(stream)
+        seeds = sorted({stream.seed for stream in outline.streams})
+        self._settings = {
+            name: repr((identity, seeds, allowance, horizon, scoring))
+            for name, identity in outline.datasets.items()
+        }
+        self.notes: list[str] = []
+        self.problems: list[str] = []
+
+    def _cell(self, job: Job, dataset: str, *, steps: int | None = None) -> _Cell | None:
+        """`steps` are those that the learner has without a gap, if that is known yet."""
+        source, streams, delay = self._sources[dataset], self._streams[dataset], self._horizon.delay
+        all_steps = len(streams[0].y) - 1 - delay
+        if steps is None or steps == all_steps:
+            steps = all_steps
+        elif isinstance(source, Synthetic):
+            steps = int(steps * _SHORT_OF_THE_CONTEXT)
+        horizon = Horizon(steps + delay, delay, self._horizon.window)
+        design: Design = LateSteps(tuple(streams), horizon)
+        if isinstance(source, Synthetic):
+            if source.drift:  # The time of a query matters, so none can be held out.
+                return None
+            queries = self._allowance.queries(job, HeldOut.questions)
+            design = HeldOut(source, streams[0].seed, horizon, queries)
+        if steps < FEWEST_STEPS or not job.is_stored:
+            return None
+        rounds = self._allowance.rounds(job, design, steps=steps * len(streams))
+        return _Cell(job, dataset, design, rounds) if rounds else None
+
+    def at_most(self, resources: Resources) -> list[Job]:
+        """Jobs for all that the dear learners might be asked, so that it can be priced first."""
+        jobs = []
+        for job in filter(is_dear, resources.jobs):
+            cases = []
+            for dataset in self._sources:
+                is_done = resources.store.documents.get(self._done_document(job, dataset))
+                if not is_done and (cell := self._cell(job, dataset)):
+                    cases += cell.design.cases(range(cell.rounds[-1].stop))
+            if cases:
+                jobs.append(_probe_job(job, cases))
+        return jobs
+
+    def _done_document(self, job: Job, dataset: str) -> str:
+        digest = hashlib.sha256(f"{job.identity} {self._settings[dataset]}".encode())
+        return f"settled/{digest.hexdigest()}"
+
+    async def settle(
+        self, run: Run, judges: Mapping[str, ProbeJudge], steps: pl.DataFrame, loss: Loss
+    ) -> None:
+        """Ask rounds of probes, and put them in the run's record. `steps` are scored."""
+        own_steps = steps.partition_by("dataset", "learner", as_dict=True)
+        cells = [
+            cell
+            for job in run.resources.jobs
+            if not (tally := job.tally()).left and not tally.why
+            for dataset in judges
+            if (rows := own_steps.get((dataset, job.name))) is not None
+            and (cell := self._cell(job, dataset, steps=_unbroken_steps(rows, self._horizon.delay)))
+        ]
+        probes: dict[tuple[object, ...], pl.DataFrame] = {}
+        while cells and not run.interrupted:
+            run.resources.progress.note(f"Probing {len(cells):,} of the verdicts.")
+            answered, failed = await self._ask_round(run, cells)
+            for key, rows in answered.partition_by("dataset", "learner", as_dict=True).items():
+                probes[key] = pl.concat([probes.get(key, rows.clear()), rows], how="diagonal")
+            run.keep_probes(pl.concat([answered.clear(), *probes.values()], how="diagonal"))
+            still_open = []
+            for cell in (cell for cell in cells if cell.job not in failed):
+                key, judgement = (cell.dataset, cell.job.name), None
+                if key in probes:
+                    judgement = judges[cell.dataset].judge(
+                        score_probes(probes[key], loss), own_steps[key]
+                    )
+                # With no judgement, too many of its answers were invalid or did not fit.
+                if judgement and not judgement.is_settled and cell.rounds:
+                    still_open.append(cell)
+                elif is_dear(cell.job):
+                    done = self._done_document(cell.job, cell.dataset)
+                    run.resources.store.documents.put({done: b"yes"})
+            cells = still_open
+
+    async def _ask_round(self, run: Run, cells: list[_Cell]) -> tuple[pl.DataFrame, list[Job]]:
+        """The answers, and the learners that could not give them all."""
+        draw = cache(lambda design, units: design.cases(units))  # Learners share their cases.
+        cases: dict[Job, list[Case]] = defaultdict(list)
+        last_steps: dict[Job, dict[str, int]] = defaultdict(dict)
+        for cell in cells:
+            cases[cell.job] += draw(cell.design, cell.rounds.pop(0))
+            last_steps[cell.job][cell.dataset] = cell.design.horizon.last_step
+        jobs = {job: _probe_job(job, its_cases) for job, its_cases in cases.items()}
+        await run.answer(list(jobs.values()))
+        frames, failed = [pl.DataFrame(schema=PROBES)], []
+        for job, probe_job in jobs.items():
+            frames.append(_probe_frame(probe_job, last_steps[job]))
+            if (tally := probe_job.tally()).left:
+                failed.append(job)
+                # Probes that the user did not ask for must not make a run incomplete.
+                told = self.problems if is_dear(job) or run.interrupted else self.notes
+                told.append(f"{job.name}: its probes stopped early: {tally.why or 'interrupted'}.")
+        return pl.concat(frames, how="diagonal"), failed
+
+
+def _probe_job(job: Job, cases: list[Case]) -> Job:
+    probe_job = make_job(job.entrant, Cases(cases), job.resources)
+    probe_job.purpose = "probes"
+    return probe_job
+
+
+def _unbroken_steps(steps: pl.DataFrame, delay: int) -> int:
+    """As the learner's curve has them; or none, if it has too many invalid ones for a verdict."""
+    if (steps["status"] == "invalid").sum() > MOST_INVALID * steps.height:
+        return 0
+    _, seed = np.unique(steps["seed"].to_numpy(), return_inverse=True)
+    step = steps["step"].to_numpy() - delay - 1
+    present = np.full((seed.max() + 1, step.max() + 1), np.nan)
+    present[seed, step] = 0
+    return unbroken(present)[1]
+
+
+def _probe_frame(job: Job, last_steps: dict[str, int]) -> pl.DataFrame:
+    """The job's predictions, with all that it takes to score them under any loss."""
+    examples, truths, spreads = [], [], []
+    for case in job.cases:
+        stream, questions = case.stream, case.questions
+        asked = questions.asked.ravel()
+        examples.append((questions.stop - questions.start).repeat(questions.count))
+        truths.append(np.full(len(asked), np.nan) if stream.truth is None else stream.truth[asked])
+        spreads.append(np.full(len(asked), stream.y[: questions.stop[-1]].std()))
+    asked_of = job.cases.frame.drop("row").with_columns(
+        examples=np.concatenate(examples),
+        truth=np.concatenate(truths),
+        spread=np.concatenate(spreads),
+        last_step=pl.col("dataset").replace_strict(last_steps, return_dtype=pl.Int64),
+    )
+    return asked_of.join(job.collect().predictions, on=QUESTION, maintain_order="left")
