@@ -164,15 +164,15 @@ class ProbeJudge:
             share=(pl.col("comparator_loss") - self._lost_by("truth")) / self._scale(spread),
             scale=self._scale(spread),
         )
-        self._share, self._mean_scale = (shares[c].to_numpy().mean() for c in ("share", "scale"))
+        means = shares.select(pl.mean("share", "scale")).row(0)
+        self._share, self._mean_scale = map(float, means)
         by_seed = shares.group_by("seed", maintain_order=True).mean()["share"].to_numpy()
         self._share_variance = float(shares["share"].to_numpy().var(ddof=1) / shares.height)
         if len(by_seed) > 1:
             self._share_variance = max(self._share_variance, by_seed.var(ddof=1) / len(by_seed))
 
     def _lost_by(self, column: str) -> pl.Expr:
-        lost: pl.Expr = loss_of(pl.col(column) - pl.col("target"), self._loss)
-        return lost
+        return loss_of(pl.col(column) - pl.col("target"), self._loss)
 
     def _scale(self, spread: pl.Expr) -> pl.Expr:
         return pl.when(spread > 0).then(loss_of(spread, self._loss)).otherwise(1.0)

@@ -7,10 +7,14 @@ import polars as pl
 import pytest
 
 import regret
-from regret.store import read_store
+from regret.llm.learner import request_key
+from regret.llm.prompt import Prompts
+from regret.llm.providers import PROVIDERS
+from regret.store import open_store, read_store
 from tests.conftest import KEY, ROOT, contents, predictions, shell, study
 from tests.fake_server import FakeServer, error
 
+TOGETHER = PROVIDERS["together"].base_url  # Each test has a loopback address in its place.
 PAID = {"budget": 100, "price": [1, 2]}
 
 
@@ -203,6 +207,19 @@ def test_a_temperature_that_is_no_longer_taken_stops_the_learner(ask, server):
 def test_a_model_that_ignores_its_temperature_is_said_to_be_sampled(ask, model):
     assert "was sampled" in ask(model, **PAID).notes[0]
     assert "sampled" not in str(ask("gemini:gemini-3.5-flash", **PAID).notes)
+
+
+def test_replies_from_togethers_former_address_are_kept():
+    assert TOGETHER == "https://api.together.ai/v1"
+    settings = {"datasets": "original1", "seeds": 1, "steps": 1, "llm": "together:m", "out": "run"}
+    plan = regret.Simulate(**settings).plan()
+    key = plan.entrants[0].learner.format_1_key(
+        url="https://api.together.xyz/v1", max_tokens=None, params={}
+    )
+    (prompt,) = Prompts(plan.cases[0], "plain", 1)
+    with open_store(Path("run")) as store:
+        store.replies.add(request_key(key, prompt, 0), {"text": "7", "sent": {"temperature": 0}})
+    assert regret.Simulate(**settings).dry_run(quiet=True)[0].requests == 0
 
 
 def holds(secret, folder="run"):

@@ -199,7 +199,11 @@ def test_where_probes_do_not_apply_the_steps_decide_and_asking_is_refused(settin
         study(**settings, probes=100)
 
 
-def test_settle_is_refused_with_no_learner_to_spend_it():
+def test_an_allowance_that_no_learner_could_use_is_refused(ask):
+    with pytest.raises(regret.InputError, match="`probes` is for learners that cost no money"):
+        ask(**ONLINE, learners="none", probes=100)
+    with pytest.raises(regret.InputError, match="needs `settle=200`"):
+        ask(**ONLINE, samples=10, temperature=1, settle=100)
     with pytest.raises(regret.InputError, match="`settle` is for language models"):
         study(**ONLINE, learners="last,hedge", settle=100)
 

@@ -50,6 +50,10 @@ def default_rule(source: Source) -> str:
     return "cross-fitted" if source.noise else "hindsight"
 
 
+def has_drift(record: Record, dataset: str) -> bool:
+    return record.comparators[dataset] == "truth"
+
+
 class Comparators:
     """The `jobs` that fit a run's candidates and, once those have run, the choice among them."""
 

@@ -1,13 +1,17 @@
 """How many probes a learner gets, and in which rounds. No clock has a say, so runs repeat."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from regret.jobs.base import Job
+from regret.jobs.base import Entrant, Job
 from regret.learners.base import Learner
+from regret.learners.hedge import Hedge
 from regret.learners.own import Function
 from regret.llm.learner import LLMLearner
 from regret.studies.probe_designs import Design
+from regret.studies.settings import FEWEST_PROBES
+from streams.errors import InputError, setting
 
 DEFAULT_PROBES = 50_000
 FREE_GROWTH, DEAR_GROWTH = 2.0, 1.5
@@ -27,6 +31,30 @@ class Allowance:
 
     probes: int | None
     settle: int | None
+
+    def check(self, entrants: Sequence[Entrant]) -> None:
+        """Refuse a setting that no learner could use."""
+        learners = [entrant.learner for entrant in entrants]
+        if self.probes and not any(isinstance(learner, Learner) for learner in learners):
+            raise InputError(
+                f"{setting('probes')} is for learners that cost no money, and there is none. "
+                f"See {setting('settle')}."
+            )
+        if not self.settle:
+            return
+        if all(e.milliseconds or isinstance(e.learner, Hedge) for e in entrants):
+            raise InputError(
+                f"{setting('settle')} is for language models and your own learners: there is none."
+            )
+        for learner in learners:
+            if (
+                isinstance(learner, LLMLearner)
+                and self.settle < FEWEST_PROBES * learner.llm.samples
+            ):
+                fewest = FEWEST_PROBES * learner.llm.samples
+                raise InputError(
+                    f"With its samples, {learner.name} needs {setting('settle', fewest)}."
+                )
 
     def queries(self, job: Job, questions: int) -> int:
         """How many held-out queries follow each history, of which a seed has `questions`."""

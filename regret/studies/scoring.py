@@ -8,6 +8,7 @@ from analysis.results import Context
 from analysis.verdict import FEWEST_STEPS
 from regret.learners import catalog
 from regret.store.record import Record
+from regret.studies.comparators import has_drift
 from regret.studies.settings import Scoring
 
 _COLOUR_ORDER = list(dict.fromkeys([*catalog.GROUPS["default"], *catalog.CATALOG]))
@@ -28,7 +29,7 @@ def context(record: Record, settings: Scoring) -> Context:
 def probe_judges(
     record: Record, comparator: pl.DataFrame, settings: Scoring
 ) -> dict[str, ProbeJudge]:
-    """For each dataset that has a comparator, and steps enough for a verdict."""
+    """For each dataset that has a comparator, steps enough for a verdict, and no drift."""
     truths = {(stream.dataset, stream.seed): stream.truth for stream in record.streams}
     parts = []
     for (dataset, seed), rows in record.questions.partition_by(
@@ -44,4 +45,5 @@ def probe_judges(
         dataset: ProbeJudge(rows, losses, settings.loss, drop_runs=drop_runs)
         for (dataset,), rows in questions.items()
         if (losses := comparator.filter(dataset=dataset)).height >= FEWEST_STEPS
+        and not has_drift(record, dataset)
     }

@@ -11,6 +11,7 @@ from regret.options import CommaSeparated, Names, Options, as_list, split_commas
 from streams.errors import setting
 
 MAX_STEPS = 1_000_000
+FEWEST_PROBES = 20
 Size = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 if TYPE_CHECKING:
     LossName = str

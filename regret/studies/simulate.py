@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any, Literal, Self
 
 from pydantic import Field, PrivateAttr, model_validator
 
-from regret.studies.settings import MAX_STEPS, Size
+from regret.studies.settings import FEWEST_PROBES, MAX_STEPS, Size
 from regret.studies.study import Study
 from streams.errors import InputError, setting
 
@@ -15,9 +15,6 @@ if TYPE_CHECKING:
     from regret.questions import Case
     from regret.run import Plan, Run
     from streams.stream import Source
-
-
-_FEWEST_PROBES = 20
 
 
 class Simulate(Study):
@@ -51,7 +48,7 @@ class Simulate(Study):
     )
     settle: int | None = Field(
         default=None,
-        ge=_FEWEST_PROBES,
+        ge=FEWEST_PROBES,
         le=100_000,
         description="Most further requests to each LLM for a dataset, to settle its verdict.",
     )
@@ -85,8 +82,8 @@ class Simulate(Study):
             raise ValueError(f"{setting('drift_at')} needs {setting('drift')}")
         if self.drift_width and self.drift != "gradual":
             raise ValueError(f"{setting('drift_width')} needs {setting('drift', 'gradual')}")
-        if 0 < (self.probes or 0) < _FEWEST_PROBES:
-            raise ValueError(f"{setting('probes')} must be 0, or at least {_FEWEST_PROBES}")
+        if 0 < (self.probes or 0) < FEWEST_PROBES:
+            raise ValueError(f"{setting('probes')} must be 0, or at least {FEWEST_PROBES}")
         return self
 
     def _defaults(self) -> dict[str, Any]:
@@ -142,12 +139,14 @@ class Simulate(Study):
         from regret.studies.probing import Prober
 
         self._refuse_idle_probes(plan)
+        allowance = Allowance(self.probes, self.settle)
+        allowance.check(plan.entrants)
         plan.outline.streams = [case.stream for case in plan.cases]
         plan.outline.comparators = {source.name: default_rule(source) for source in sources}
         self._prober = Prober(
             plan.outline,
             sources,
-            allowance=Allowance(self.probes, self.settle),
+            allowance=allowance,
             horizon=Horizon(self.steps, self.delay, self.window),
             scoring=(self.loss, self.comparator, self.on_invalid),
         )
@@ -156,24 +155,17 @@ class Simulate(Study):
     def _refuse_idle_probes(self, plan: "Plan") -> None:
         from analysis.verdict import FEWEST_STEPS
 
-        given = setting("settle" if self.settle else "probes")
         if not self.settle and not self.probes:
             return
+        given = setting("settle" if self.settle else "probes")
         if self.comparator in ("none", "best-learner"):
             raise InputError(
                 f"{given} does not apply with {setting('comparator', self.comparator)}."
             )
         if self.drift:
-            raise InputError(
-                f"{given} does not apply under drift, where the time of a query matters."
-            )
+            raise InputError(f"{given} does not apply under drift, where a query's time matters.")
         if max(len(case.questions) for case in plan.cases) < FEWEST_STEPS:
             raise InputError(f"{given} needs {FEWEST_STEPS} steps, the fewest that get a verdict.")
-        is_users = [not e.milliseconds and e.learner.name != "hedge" for e in plan.entrants]
-        if self.settle and not any(is_users):
-            raise InputError(
-                f"{given} is for language models and your own learners: there is none."
-            )
 
     async def _analyse(self, run: "Run") -> "Results":
         from analysis.steps import score
@@ -187,7 +179,7 @@ class Simulate(Study):
         steps = score(record.questions, record.predictions, self.loss)
         judges = {}
         # The best learner's loss falls from step to step, and so is not known on other seeds.
-        if not self.drift and self.comparator != "best-learner":
+        if self.comparator != "best-learner":
             judges = probe_judges(record, chosen.losses, self)
         notes, problems = list(chosen.notes), list(chosen.problems)
         if self._prober:

@@ -1,0 +1,124 @@
+"""What probes settle on the default study, whether they are right, and what they save a real model.
+
+python -m benchmarks.verdicts [settled] [agreement] [real_model]
+"""
+
+import math
+import sys
+import tempfile
+import warnings
+from collections import Counter
+from concurrent.futures import ProcessPoolExecutor
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+import regret
+from analysis.tables import Table
+from benchmarks.measure import timed
+from regret.learners import catalog
+from streams.catalog import GROUPS
+from streams.synthetic import Synthetic
+
+FIRST_SEEDS = (1001, 2001, 3001)
+LEARNERS = catalog.GROUPS["default"]
+MODEL = "local:HuggingFaceTB/SmolLM2-135M-Instruct"
+
+
+def show(title, header, rows):
+    print(Table(title, header, [[*map(str, row)] for row in rows]).markdown(), flush=True)
+
+
+def simulate(*, report=False, **settings):
+    with tempfile.TemporaryDirectory() as out:
+        return regret.Simulate(out=out, **settings).run(quiet=True, report=report)
+
+
+def settled():
+    rows = []
+    for steps in (100, 500):
+        for first_seed in FIRST_SEEDS:
+            settings = {"steps": steps, "first_seed": first_seed, "report": True}
+            without, bare = timed(lambda s=settings: simulate(**s, probes=0))
+            seconds, probed = timed(lambda s=settings: simulate(**s))
+            still_open = [Counter(r.summary["verdict"])["inconclusive"] for r in (bare, probed)]
+            heuristics = probed.summary.filter(probed.summary["learner"].is_in(catalog.HEURISTICS))
+            linear = Counter(heuristics["verdict"])["linear"]
+            rows.append([steps, first_seed, *still_open, linear, f"{seconds / without - 1:.0%}"])
+    header = ["steps", "first seed", "open by steps", "open by probes", "heuristics linear", "time"]
+    show("The default study's 70 verdicts", header, rows)
+
+
+def brute_force(dataset, seeds=range(100_000, 100_200)):
+    """Each learner's mean loss at 25 and 100 examples, as a share of the running mean's."""
+    shares, rng = {name: [] for name in LEARNERS}, np.random.RandomState(0)
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore"):
+        for seed in seeds:
+            stream = Synthetic(dataset).with_queries(seed, 100, 300)
+            X, y, queries, targets = stream.X, stream.y, stream.X[100:], stream.y[100:]
+            for name, found in shares.items():
+                losses = []
+                for n in (25, 100):
+                    guesses = {
+                        "average": y[:n].mean(),
+                        "last": y[n - 1],
+                        "random": rng.choice(y[:n], 300),
+                    }
+                    if name not in guesses:
+                        guesses[name] = (
+                            catalog.build(name).fresh(n).fit(X[:n], y[:n]).predict(queries)
+                        )
+                    losses.append(abs(guesses[name] - targets).mean())
+                found.append(np.array(losses) / abs(targets - targets.mean()).mean())
+    return {name: np.mean(found, axis=0) for name, found in shares.items()}
+
+
+def agreement():
+    with ProcessPoolExecutor() as pool:
+        truth = dict(zip(GROUPS["online"], pool.map(brute_force, GROUPS["online"]), strict=True))
+    covered = []
+    for first_seed in (*FIRST_SEEDS, 4001, 5001):
+        results = simulate(first_seed=first_seed)
+        for row in results.summary.iter_rows(named=True):
+            steps = results.steps.filter(dataset=row["dataset"], learner="average")
+            comparator = np.mean(
+                [
+                    own["comparator_loss"].mean()
+                    / (own["target"] - own["target"].mean()).abs().mean()
+                    for own in steps.partition_by("seed")
+                ]
+            )
+            short, long = truth[row["dataset"]][row["learner"]] - comparator
+            if row["verdict"] != "flat" and row["exponent"] is not None and min(short, long) > 0:
+                covered.append(
+                    row["exponent_low"] <= 1 + math.log(long / short, 4) <= row["exponent_high"]
+                )
+    show(
+        "Intervals that hold brute force's α",
+        ["intervals", "share"],
+        [[len(covered), f"{np.mean(covered):.1%}"]],
+    )
+
+
+def real_model():
+    settings = {"datasets": "original1", "learners": "none", "comparator": "truth"}
+    settings |= {"llm": MODEL, "completions": True}
+    rows = []
+    for first_seed in FIRST_SEEDS:
+        by_steps = simulate(**settings, first_seed=first_seed)
+        by_probes = simulate(**settings, first_seed=first_seed, seeds=1, settle=1500)
+        for results, asked in [(by_steps, by_steps.steps), (by_probes, by_probes.probes)]:
+            row = results.summary.row(0, named=True)
+            width = (
+                math.inf if row["exponent"] is None else row["exponent_high"] - row["exponent_low"]
+            )
+            needed = asked.height * (width / 0.5) ** 2
+            cell = results.tables["verdict"].rows[0][1]
+            rows.append([first_seed, row["evidence"], asked.height, cell, f"{needed:,.0f}"])
+    header = ["first seed", "evidence", "requests", "verdict", "requests for ±0.25"]
+    show("SmolLM2 on original1", header, rows)
+
+
+if __name__ == "__main__":
+    for section in sys.argv[1:] or ["settled", "agreement", "real_model"]:
+        {"settled": settled, "agreement": agreement, "real_model": real_model}[section]()
