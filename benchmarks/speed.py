@@ -48,7 +48,7 @@ def studies():
     rows = []
     for steps in (500, 100):
         cases = regret.Simulate(steps=steps).plan().cases
-        run = command(f"simulate --steps {steps}")
+        run = command(f"simulate --steps {steps} --probes 0")
         seconds, gap = loop(cases, run.steps)
         whole = [Case(case.stream, Questions.prefixes([steps + 1], 0, steps + 1)) for case in cases]
         for name, entry in catalog.CATALOG.items():

@@ -64,8 +64,8 @@ def _answers(learner: AnyLearner, case: Case) -> tuple[Floats, str]:
     if not isinstance(learner, AsyncFunction):
         fast = learner.fast_path() is not None
         outcome = Task(pickled(learner), fast=fast, cases=[case]).run()
-        if outcome.fast_path_fault:
-            return case.questions.blank(), outcome.fast_path_fault
+        if outcome.fast_path_error:
+            return case.questions.blank(), outcome.fast_path_error
         return outcome.answers[0], outcome.error
 
     async def await_all() -> tuple[Floats, str]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal, TypeVar, get_args
 
 import polars as pl
 
@@ -11,6 +11,7 @@ from streams.files import Sheet
 
 DecimalMark = Literal[".", ","]
 
+_Text = TypeVar("_Text", pl.Series, pl.Expr)
 _MISSING = ["", "na", "n/a", "#n/a", "nan", "null", "-", "--", "–", "—", "?", "."]
 _FLOAT32_RANGE = 1e38  # scikit-learn's trees work in float32.
 _UNITS = r"[$€£¥₹%]"
@@ -56,9 +57,21 @@ def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame
     missing = (text.str.len_bytes() <= 4) & text.str.head(4).str.to_lowercase().is_in(_MISSING)
     if also:
         missing |= text.str.to_lowercase().is_in([word.lower() for word in also])
+    # A mark that is a number matches by its value: -999 may have been saved as -999.0 or -999,00.
+    if numbers := _values(pl.Series(also, dtype=pl.String)).drop_nulls().to_list():
+        missing |= _values(text).is_in(numbers).fill_null(False)
+        numeric = pl.selectors.numeric()
+        is_mark = numeric.cast(pl.String).cast(pl.Float64).is_in(numbers)
+        frame = frame.with_columns(pl.when(~is_mark).then(numeric))
     return frame.with_columns(
         pl.when(~missing).then(text), pl.col(pl.Float32, pl.Float64).fill_nan(None)
     )
+
+
+def _values(text: _Text) -> _Text:
+    """Null for what is not plainly one number. 9,999 is not: it depends on the decimal mark."""
+    pointed = text.str.replace("−", "-").str.replace(r",(\d{1,2}|\d{4,})$", ".${1}")
+    return pointed.cast(pl.Float64, strict=False)
 
 
 def interpret(
@@ -74,7 +87,7 @@ def interpret(
                 f"Column {name!r} holds {cells.dtype}: leave it out of {setting('features')}."
             )
         if name in conventions.categorical and cells.dtype != pl.Duration:
-            columns[name] = cells.cast(pl.String)
+            columns[name] = _as_category(cells.cast(pl.String))
         elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name in numeric):
             # By way of text, a float32 0.1 stays 0.1.
             exact = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
@@ -89,7 +102,7 @@ def interpret(
             columns[name] = dates
         else:
             truth_value = cells.str.contains("(?i)^(true|false)$").all()
-            columns[name] = cells.str.to_lowercase() if truth_value else cells.str.normalize()
+            columns[name] = cells.str.to_lowercase() if truth_value else _as_category(cells)
     columns |= _settle_marks(sheet, numbers, conventions.decimal_mark)
     frame = pl.DataFrame({name: columns[name] for name in sheet.frame.columns})
     for values in frame.select(pl.col(pl.Float64)):
@@ -98,10 +111,22 @@ def interpret(
     return frame
 
 
+def _as_category(cells: pl.Series) -> pl.Series:
+    """What looks the same is one value, whichever kind of space or accent it was typed with."""
+    spaces = cells.str.replace_all(r"\p{Zs}", " ").str.replace_all("[\u200b\u2060\ufeff]", "")
+    return spaces.str.normalize()
+
+
 def _at(sheet: Sheet, column: str, where: pl.Series, problem: str) -> InputError:
     first = where.arg_true()[0]
     value = sheet.frame[column][first]
     return InputError(f"Row {sheet.row_numbers[first]}, column {column!r}: {value!r} {problem}.")
+
+
+def holds_dates(cells: pl.Series) -> bool:
+    if cells.dtype != pl.String:
+        return cells.dtype in (pl.Date, pl.Datetime)
+    return cells.str.strip_chars().str.contains(_DATE_LIKE).sum() * 2 > cells.len()
 
 
 def _numbers(sheet: Sheet, cells: pl.Series, required: bool) -> dict[DecimalMark, pl.Series]:

@@ -140,7 +140,8 @@ def _delimited(text: str, column: str) -> Sheet:
     lines_above = rows[which][row - 1][1] if row else 0
     separator, body = _SEPARATORS[which], text[sum(map(len, top[:lines_above])) :]
     _check_size(0, len(readings[which][row]))
-    if f'{separator} "' not in body:
+    # polars takes a quote after a space for text, and one after a backslash for the cell's end.
+    if f'{separator} "' not in body and '\\"' not in body:
         try:
             grid = pl.read_csv(
                 body.encode(), has_header=False, separator=separator, infer_schema=False

@@ -1,6 +1,7 @@
 """A user's table as a source of streams. No row's encoding depends on a later row."""
 
 import hashlib
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -10,7 +11,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from streams.columns import Conventions, blank_to_null, interpret
+from streams.columns import Conventions, blank_to_null, holds_dates, interpret
 from streams.errors import InputError, setting
 from streams.files import UNNAMED, Sheet
 from streams.stream import Floats, Ints, Stream, numbered
@@ -120,8 +121,7 @@ def prepare(
     if target in chosen:
         raise InputError(f"{target!r} is the target, so it cannot be one of {setting('features')}.")
     categorical = [sheet.find(column) for column in conventions.categorical]
-    # A column with no name is most often a saved row index, which would leak a sorted target.
-    unnamed = [c for c in sheet.frame.columns if c.startswith(UNNAMED) and not chosen]
+    unnamed = [] if chosen else [c.name for c in sheet.frame if _is_index(c) and c.name != target]
     chosen = chosen or [c for c in sheet.frame.columns if c != target and c not in unnamed]
     excluded = {*map(sheet.find, exclude)}
     chosen = [c for c in chosen if c not in excluded]
@@ -154,6 +154,17 @@ def prepare(
     notes += [f"  {c}: empty, left out" for c in chosen if c not in used]
     notes += [f"  {c}: left out" for c in unnamed if sheet.frame[c].count()]
     return Tabular(name, frame, tuple(notes))
+
+
+def _is_index(cells: pl.Series) -> bool:
+    """A column with no name is most often a saved row index, which would leak a sorted target.
+
+    pandas makes up a name for it on reading it back, or on writing Parquet.
+    """
+    has_no_name = re.fullmatch(
+        rf"{UNNAMED}\d+|Unnamed: \d+(\.\d+)?|__index_level_\d+__", cells.name
+    )
+    return bool(has_no_name) and not holds_dates(cells)
 
 
 def _refuse_totals(sheet: Sheet) -> None:

@@ -1,4 +1,6 @@
 import asyncio
+import functools
+import inspect
 import subprocess
 import sys
 from pathlib import Path
@@ -167,3 +169,27 @@ def test_a_worker_runs_the_code_as_it_is_in_memory(monkeypatch):
 def test_a_learner_that_exits_ends_only_itself():
     results = study(learners=[("quits", lambda history, query: sys.exit(0)), "last"])
     assert "sys.exit" in results.problems[0] and results.steps.height == 10
+
+
+def test_wrappers_with_other_values_share_no_results():
+    def shifted(history, query, by):
+        return history.y[-1] + by
+
+    class Shifted:
+        def __init__(self, function, by):
+            functools.update_wrapper(self, function)
+            self.by = by
+
+        def __call__(self, history, query):
+            return self.__wrapped__(history, query, self.by)
+
+        __signature__ = inspect.signature(lambda history, query: None)
+
+    def named_partial(function, by):
+        wrapper = functools.update_wrapper(functools.partial(function, by=by), function)
+        wrapper.__signature__ = Shifted.__signature__
+        return wrapper
+
+    for wrap in (named_partial, Shifted):
+        one, two = (predictions(study(learners=[("f", wrap(shifted, by))]), "f") for by in (1, 2))
+        np.testing.assert_allclose(two - one, 1)

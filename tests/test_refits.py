@@ -5,11 +5,14 @@ import os
 import signal
 from dataclasses import replace
 
+import numpy as np
 import pytest
+from sklearn.neighbors import KNeighborsRegressor
 
 import regret
 from regret.jobs.refits import scheduler
 from regret.learners import catalog
+from regret.learners.fast import linear
 from tests.conftest import study
 
 
@@ -100,3 +103,28 @@ async def test_a_cluster_survives_a_killed_worker():
         results = await running
     local = await regret.Simulate(out="local", **settings).run_async(quiet=True, report=False)
     assert results.complete and results.steps.equals(local.steps)
+
+
+def test_a_fast_path_answers_nothing_that_scikit_learn_refuses():
+    results = study(learners=[KNeighborsRegressor(weights="distnace"), "last"])
+    assert set(results.steps["learner"]) == {"last"} and "'distnace'" in results.problems[0]
+
+
+@pytest.mark.parametrize("failing_call", [1, 4], ids=["in its check", "later"])
+def test_a_fast_path_that_raises_once_loses_nothing(monkeypatch, failing_call):
+    expected = study(learners="ridge", steps=30, out="expected").steps
+    study(learners="ridge")
+    calls, ridge = [], linear.ridge
+
+    def short_of_memory(*arguments, **options):
+        calls.append(1)
+        if len(calls) == failing_call:
+            raise MemoryError
+        return ridge(*arguments, **options)
+
+    monkeypatch.setattr(linear, "ridge", short_of_memory)
+    results = study(learners="ridge", steps=20)
+    np.testing.assert_allclose(results.steps["prediction"], expected["prediction"][:20])
+    asked = len(calls)
+    assert study(learners="ridge").steps.equals(expected[:10]) and len(calls) == asked
+    assert not study(learners="ridge", steps=30).notes and len(calls) > asked

@@ -257,3 +257,61 @@ def test_a_table_in_the_other_studies():
     assert plateau.summary["step"].max() == 342 and plateau.steps["query"].max() == 99
     compare = study(regret.Compare, datasets="diabetes", seeds=2)
     assert "knn_scaled" in compare.summary["learner"]
+
+
+SMALL = pl.DataFrame(
+    {"a": [6.0, 8.2, None, 2.8, 5.5, None, 1.0], "y": [7.9, 18.6, 19.4, 3.4, 2, 9, 4]}
+)
+
+
+def linear(data, **settings):
+    return predictions(
+        study(data=data, target="y", learners="linear", steps=6, **settings), "linear"
+    )
+
+
+@pytest.mark.parametrize("mark", ["-999", "-999.0"])
+@pytest.mark.parametrize(
+    ("name", "write"),
+    [
+        ("t.csv", lambda frame, path: frame.write_csv(path)),
+        (
+            "t.csv",
+            lambda f, path: f.write_csv(path, separator=";", decimal_comma=True, float_precision=2),
+        ),
+        ("t.jsonl", lambda frame, path: frame.write_ndjson(path)),
+        ("t.parquet", lambda frame, path: frame.cast(pl.Float32).write_parquet(path)),
+        ("t.xlsx", lambda frame, path: frame.write_excel(path)),
+    ],
+)
+def test_a_numeric_mark_for_a_gap_matches_by_value(name, write, mark):
+    write(SMALL.fill_null(-999), name)
+    assert linear(name, missing=mark).tolist() == linear(SMALL).tolist()
+
+
+@pytest.mark.parametrize("index", ["Unnamed: 0", "Unnamed: 0.1", "__index_level_0__"])
+def test_a_saved_index_is_no_feature(index):
+    results = study(data=SMALL.with_row_index(index), target="y", learners="linear", steps=6)
+    assert predictions(results, "linear").tolist() == linear(SMALL).tolist()
+    assert f"  {index}: left out" in results.notes
+
+
+def test_an_unnamed_index_of_dates_is_a_feature():
+    days = SMALL.select(
+        pl.Series("day", [f"2024-01-{d:02}" for d in (1, 2, 4, 5, 9, 11, 12)]), pl.all()
+    )
+    Path("t.csv").write_text(days.write_csv().removeprefix("day"))
+    assert linear("t.csv").tolist() == linear(days).tolist() != linear(SMALL).tolist()
+
+
+def test_a_no_break_space_splits_no_category():
+    towns = ["Old Town", "Port", "Old\u00a0Town", "Port", "Old\u202fTown", "Port\u200b", "Port"]
+    results = study(data=SMALL.with_columns(town=pl.Series(towns)), target="y", learners="last")
+    assert "  town: text, 2 values, one-hot" in results.notes
+
+
+def test_quotes_escaped_with_a_backslash_lose_no_row_in_silence():
+    rows = [f'"{note}",{n},{n}' for n, note in enumerate(["a", r"5\" pipe", "b", r"6\" pipe", "c"])]
+    Path("t.csv").write_text("\n".join(["note,a,y", *rows]))
+    with pytest.raises(regret.InputError, match="Row 3 has unmatched quotes"):
+        linear("t.csv")

@@ -111,15 +111,26 @@ class _Walk:
             return [dict(thing)]
         if isinstance(thing, logging.Logger):
             return [thing.name]
-        if (callable(thing) and hasattr(thing, "__wrapped__")) or isinstance(thing, classmethod):
+        if hasattr(thing, "__wrapped__") and _adds_nothing(type(thing)):
             return [type(thing), thing.__wrapped__]
+        wrapped = [thing.__wrapped__] if callable(thing) and hasattr(thing, "__wrapped__") else []
         try:
             recipe = thing.__reduce_ex__(4)
         except Exception:  # Locks, sockets and the like hold nothing that can be compared.
-            return [type(thing)]
+            return [type(thing), *wrapped]
         if isinstance(recipe, str):
-            return [recipe]
+            return [type(thing), *wrapped] if wrapped else [recipe]
         return [list(part) if isinstance(part, Iterator) else part for part in recipe]
+
+
+def _adds_nothing(wrapper: type) -> bool:
+    """Any other wrapper, such as a `partial` or a decorator's instance, may hold values."""
+    is_cache = wrapper is type(functools.cache(abs))
+    return (
+        is_cache
+        or wrapper in (classmethod, staticmethod)
+        or wrapper.__module__.startswith("numba.")
+    )
 
 
 def _members(owner: object) -> dict[str, Any]:

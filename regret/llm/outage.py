@@ -29,7 +29,7 @@ class Outage:
 
     def _reset(self) -> None:
         self._failed: Counter[bytes] = Counter()
-        self._began = self._last_note = self._waits = 0.0
+        self._began, self._last_note, self._waits = 0.0, 0.0, 0
         self.is_on = False
         self.is_certain = False
         """Whether the server is known to be away. If not, the prompts might be at fault."""
@@ -95,4 +95,4 @@ class Outage:
             if self.is_on:
                 self._waits += 1
                 with suppress(TimeoutError):
-                    await asyncio.wait_for(self._ended.wait(), pause(int(self._waits)))
+                    await asyncio.wait_for(self._ended.wait(), pause(self._waits))

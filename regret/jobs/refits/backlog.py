@@ -44,6 +44,10 @@ class Refits:
         """Drop all of the fast path's results, and refit plainly from now on."""
         self._store.documents.put({f"distrusted/{self._fast_key}": reason.encode()})
         self._store.predictions.drop(self._fast_key)
+        self.use_refits(reason)
+
+    def use_refits(self, reason: str) -> None:
+        """For the rest of this run."""
         self.fast, self.distrusted = False, reason
         self.answers = StoredAnswers(store_key(self.identity), self.cases, self._store)
 

@@ -56,7 +56,7 @@ class RefitJob(Job):
         notes = []
         if self.refits.distrusted:
             notes.append(
-                f"{self.name} is refitted plainly, which is slower, because its fast path does not "
-                f"agree with this scikit-learn: {self.refits.distrusted}."
+                f"{self.name} is refitted plainly, which is slower, because its fast path "
+                f"failed its check: {self.refits.distrusted}."
             )
         return Collected(self.refits.answers.predictions(self.name), notes)

@@ -59,9 +59,14 @@ class _Scheduler:
                 # Nothing was learnt of the path, so nothing is answered by it.
                 backlog.refits.answers.error = describe(error)
                 backlog.pieces.clear()
-            else:
-                if not self._distrusts(backlog, outcome):
-                    self._checked.add(backlog.check_key)
+                continue
+            if outcome.fast_path_error:  # Unchecked, it must not answer in this run.
+                name = backlog.refits.learner.name
+                self._progress.note(f"{name} will be slow: its fast path failed.")
+                backlog.refits.use_refits(outcome.fast_path_error)
+                backlog.refill()
+            elif not self._distrusts(backlog, outcome):
+                self._checked.add(backlog.check_key)
 
     async def _answer(self, slot: slots.Slot, most_seconds: float) -> None:
         while 0 < (left := self.seconds) <= most_seconds:

@@ -34,6 +34,9 @@ class Outcome:
     """Not tried, because time ran out. What is neither done nor postponed has failed."""
     error: str = ""
     fast_path_fault: str = ""
+    """How the fast path's answers differed from refits'."""
+    fast_path_error: str = ""
+    """What it raised in place of answering."""
     seconds: float = 0.0
 
 
@@ -70,9 +73,8 @@ class Task:
         try:
             if path:
                 answers = fast_answers(path, case)
-        except Exception as error:
-            outcome.fast_path_fault = describe(error)
-            return
+        except Exception as error:  # It may pass, as a lack of memory does. Refits can answer.
+            outcome.fast_path_error = describe(error)
         quick, done = answers.copy(), np.ones(len(answers), dtype=bool)
         refit = np.flatnonzero(np.isnan(answers).any(axis=1) | self.check)
         plain = learner.answer(Case(case.stream, case.questions[refit]))
@@ -92,6 +94,8 @@ class Task:
                 outcome.error = outcome.error or describe_failure(error, case, question)
         if self.check and (gap := disagreement(quick, answers, case.stream.y)) > TOLERANCE:
             outcome.fast_path_fault = f"it differed from a refit by {gap:.1g}"
+        if self.check and (~done & ~np.isnan(quick).any(axis=1)).any():
+            outcome.fast_path_fault = "it answered where a refit fails"
         outcome.answers.append(answers)
         outcome.done.append(done)
         outcome.postponed.append(postponed)
