@@ -18,6 +18,7 @@ from analysis.verdict import (
     Exponent,
     Verdict,
     is_flat,
+    is_negligible,
     verdict_of,
 )
 
@@ -89,7 +90,8 @@ def classify_growth(
     if exponent:
         easing = (1 - found.value for v in yardsticks if (found := _Window(v, ids).exponent()))
         exponent = exponent._replace(high=min(exponent.high + max([0, *easing]), HIGHEST_EXPONENT))
-    verdict = verdict_of(exponent, flat=_is_flat(values, ids, average_excess))
+    flat, looks_flat = _is_flat(values, ids, average_excess), is_negligible(late, average_excess)
+    verdict = verdict_of(exponent, flat=flat, looks_flat=looks_flat)
     if exponent is None:
         return Growth(fits, best, verdict, late)
     return Growth(fits, best, verdict, late, *exponent)

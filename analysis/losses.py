@@ -15,6 +15,11 @@ Loss = str
 _Values = TypeVar("_Values")
 
 
+def rounding_loss(largest_target: float, loss: Loss) -> float:
+    """Two exact fits may differ by this much, and the growth of that means nothing."""
+    return loss_of(1e-12 * largest_target, loss)
+
+
 def loss_of(error: _Values, loss: Loss) -> _Values:
     result: _Values = LOSSES[loss](error)
     return result

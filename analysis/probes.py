@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 
 from analysis.intervals import Floats, Ints, t_quantile
-from analysis.losses import Loss, loss_of
+from analysis.losses import Loss, loss_of, rounding_loss
 from analysis.panel import MOST_INVALID
 from analysis.steps import QUESTION, USAGE
 from analysis.verdict import (
@@ -23,7 +23,9 @@ from analysis.verdict import (
     Exponent,
     Judgement,
     Point,
+    Verdict,
     is_flat,
+    is_negligible,
     verdict_of,
 )
 
@@ -50,15 +52,21 @@ class Pairs:
     """Ways in which pairs may depend on each other: for each, every pair's cluster."""
     comparator_variance: float = 0.0
     """That of the comparator's mean loss, if it was measured apart and taken off both."""
+    may_be_flat: bool = True
+    """Unless other evidence speaks against it."""
 
 
 def judge_pairs(pairs: Pairs, *, first_step: int, last_step: int) -> Judgement:
-    exponent, flat = _exponent(pairs, _CONFIDENCE), _is_flat(pairs, _CONFIDENCE)
-    verdict = verdict_of(exponent, flat=flat)
+    looks_flat = is_negligible(pairs.long.mean(), pairs.average_excess)
+
+    def verdict_at(confidence: float, exponent: Exponent | None) -> Verdict:
+        return verdict_of(exponent, flat=_is_flat(pairs, confidence), looks_flat=looks_flat)
+
+    exponent = _exponent(pairs, _CONFIDENCE)
+    verdict = verdict_at(_CONFIDENCE, exponent)
     # Stopping at the first firm verdict would give chance several tries. So it must be firm at a
     # far higher confidence (Haybittle and Peto's rule), or have an interval too narrow not to be.
-    strict = _exponent(pairs, _CONFIDENCE_TO_STOP)
-    is_safe = verdict_of(strict, flat=_is_flat(pairs, _CONFIDENCE_TO_STOP)) != "inconclusive"
+    strict = verdict_at(_CONFIDENCE_TO_STOP, _exponent(pairs, _CONFIDENCE_TO_STOP))
     is_narrow = exponent and exponent.high - exponent.low < SUBLINEAR_BELOW - LINEAR_ABOVE
     means = float(pairs.short.mean()), float(pairs.long.mean())
     start, end = map(Point, pairs.examples, means)
@@ -69,7 +77,7 @@ def judge_pairs(pairs: Pairs, *, first_step: int, last_step: int) -> Judgement:
         first_step=first_step,
         last_step=last_step,
         slope=(start, end) if exponent and min(means) > 0 else None,
-        is_settled=is_safe or bool(is_narrow),
+        is_settled=strict != "inconclusive" or bool(is_narrow and not looks_flat),
     )
 
 
@@ -111,7 +119,7 @@ def _exponent(pairs: Pairs, confidence: float) -> Exponent | None:
 
 def _is_flat(pairs: Pairs, confidence: float) -> bool:
     (margin,) = _margin(pairs, np.ones(1), np.zeros(1), confidence)
-    return is_flat(
+    return pairs.may_be_flat and is_flat(
         upper_bound=float(pairs.long.mean() + margin),
         largest=pairs.largest,
         count=pairs.predictions,
@@ -150,8 +158,20 @@ class ProbeJudge:
         self._loss, self._drop_runs = loss, drop_runs
         self._steps = questions.join(comparator, on=QUESTION, maintain_order="left")
         self._is_table = not questions["row"].has_nulls()
+        self._rounding = rounding_loss(abs(questions["target"].to_numpy()).max(), loss)
+        self._delay = int(questions["step"].to_numpy().min()) - 1
         if not self._is_table:
             self._measure_comparator()
+
+    def most_probes(self, steps: int, seeds: int) -> int | None:
+        """How many a curve could have. None means that there is no end to them."""
+        if not self._is_table:
+            return None
+        late_steps = (steps - steps // 2) * seeds
+        return late_steps if late_steps >= FEWEST_LATE_STEPS else 0
+
+    def _beyond_rounding(self, excess: pl.Expr) -> pl.Expr:
+        return pl.when(excess.abs() > self._rounding).then(excess).otherwise(0.0)
 
     def _measure_comparator(self) -> None:
         """Its loss beyond the true function's, as a share of a seed's spread.
@@ -159,15 +179,20 @@ class ProbeJudge:
         Probes have other seeds, to which it was not fitted. It is taken to lose that share there.
         """
         spread = pl.col("target").std(ddof=0).over("seed")
+        lost = self._beyond_rounding(pl.col("comparator_loss") - self._lost_by("truth"))
+        deviation = (pl.col("target") - pl.mean("target").over("seed")) / spread
         shares = self._steps.select(
             "seed",
-            share=(pl.col("comparator_loss") - self._lost_by("truth")) / self._scale(spread),
+            share=lost / self._scale(spread),
             scale=self._scale(spread),
+            surplus=(deviation**2 - 1).fill_nan(0),
         )
-        means = shares.select(pl.mean("share", "scale")).row(0)
-        self._share, self._mean_scale = map(float, means)
+        self._share, self._mean_scale = map(float, shares.select(pl.mean("share", "scale")).row(0))
+        # The spread is measured on the same steps, so each of them moves the share in two ways.
+        power = math.log2(loss_of(2.0, self._loss) / loss_of(1.0, self._loss))
+        influence = (shares["share"] - self._share * power / 2 * shares["surplus"]).to_numpy()
+        self._share_variance = float(influence.var(ddof=1) / len(influence))
         by_seed = shares.group_by("seed", maintain_order=True).mean()["share"].to_numpy()
-        self._share_variance = float(shares["share"].to_numpy().var(ddof=1) / shares.height)
         if len(by_seed) > 1:
             self._share_variance = max(self._share_variance, by_seed.var(ddof=1) / len(by_seed))
 
@@ -185,18 +210,22 @@ class ProbeJudge:
             steps = steps.filter(~invalid.any().over("seed"))
         if probes.is_empty() or probes.select(invalid.mean()).item() > MOST_INVALID:
             return None
-        return self._of_late_steps(probes, steps) if self._is_table else self._of_seeds(probes)
+        return (
+            self._of_late_steps(probes, steps) if self._is_table else self._of_seeds(probes, steps)
+        )
 
-    def _of_seeds(self, probes: pl.DataFrame) -> Judgement | None:
+    def _of_seeds(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
         """Held-out queries. The seed is the independent unit."""
         first, last = probes.select(pl.min("step"), last=pl.max("last_step")).row(0)
         scale, is_long = self._scale(pl.col("spread")), pl.col("step") == last
 
         def excess(lost: pl.Expr) -> pl.Expr:
-            return (lost - self._lost_by("truth")) / scale - self._share
+            return self._beyond_rounding(lost - self._lost_by("truth")) / scale - self._share
 
-        # A query counts only with both of its answers.
-        paired = probes.filter(pl.len().over("seed", "query") == 2).select(
+        # A query counts only with both of its answers, and a seed only with most of its queries.
+        complete = probes.filter(pl.len().over("seed", "query") == 2)
+        answers = pl.len().over("seed")
+        paired = complete.filter(2 * answers >= answers.max()).select(
             "seed",
             is_long=is_long,
             own=excess(pl.col("loss")),
@@ -209,21 +238,35 @@ class ProbeJudge:
         )
         if len(long_means) < FEWEST_SEEDS:
             return None
-        delay = self._steps["step"].to_numpy().min() - 1
         pairs = Pairs(
             short=short_means,
             long=long_means,
-            examples=(first - delay, last - delay),
+            examples=(first - self._delay, last - self._delay),
             average_excess=long["average"].to_numpy().mean(),
             largest=long["own"].to_numpy().max(),
             predictions=long.height,
             comparator_variance=self._share_variance,
+            may_be_flat=not self._has_clear_late_excess(steps),
         )
         judgement = judge_pairs(pairs, first_step=first, last_step=last)
         if judgement.slope is None:
             return judgement
         start, end = (Point(x, y * self._mean_scale) for x, y in judgement.slope)
         return replace(judgement, slope=(start, end))
+
+    def _has_clear_late_excess(self, steps: pl.DataFrame) -> bool:
+        """On the run's own steps, where the comparator's loss need not be inferred."""
+        late = pl.col("step") > (pl.max("step") + self._delay) / 2
+        both = (
+            steps.filter(late).select("seed", "step", "loss").join(self._steps, on=["seed", "step"])
+        )
+        own, average = (
+            both.select(self._beyond_rounding(lost - pl.col("comparator_loss"))).to_numpy()
+            for lost in (pl.col("loss"), self._lost_by("average"))
+        )
+        if len(own) < 2:
+            return False
+        return not is_negligible(own.mean() - own.std(ddof=1) / math.sqrt(len(own)), average.mean())
 
     def _of_late_steps(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
         """A table's late steps, asked again with the latest quarter of their history."""
@@ -233,13 +276,17 @@ class ProbeJudge:
             .join(steps.select(*keys, long="loss"), on=keys)
             .join(self._steps, on=keys)
             .sort(keys)
-            .with_columns(pl.col("short", "long") - best, average=self._lost_by("average") - best)
+            .with_columns(
+                short=self._beyond_rounding(pl.col("short") - best),
+                long=self._beyond_rounding(pl.col("long") - best),
+                average=self._lost_by("average") - best,
+            )
         )
         if paired.height < FEWEST_LATE_STEPS:
             return None
         seed, step, long = (paired[column].to_numpy() for column in (*keys, "long"))
         stretch = (step - step.min()) * _STRETCHES // (np.ptp(step) + 1)
-        delay = int(self._steps["step"].to_numpy().min()) - 1
+        delay = self._delay
         examples = float(step.mean()) - delay
         pairs = Pairs(
             short=paired["short"].to_numpy(),

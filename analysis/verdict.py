@@ -41,8 +41,9 @@ class Judgement:
     """Whether the verdict is safe to stop at, although it has been looked at before."""
 
 
-def verdict_of(exponent: Exponent | None, *, flat: bool) -> Verdict:
-    """
+def verdict_of(exponent: Exponent | None, *, flat: bool, looks_flat: bool = False) -> Verdict:
+    """What `looks_flat`, but has not been shown to be, is not called linear meanwhile.
+
     >>> intervals = [(0.7, 0.9), (0.8, 0.9), (0.7, 1)]
     >>> [verdict_of(Exponent(0.85, *ends), flat=False) for ends in intervals]
     ['sublinear', 'slow', 'inconclusive']
@@ -53,7 +54,11 @@ def verdict_of(exponent: Exponent | None, *, flat: bool) -> Verdict:
         return "inconclusive"
     if exponent.high < SUBLINEAR_BELOW:
         return "slow" if exponent.low > LINEAR_ABOVE else "sublinear"
-    return "linear" if exponent.low > LINEAR_ABOVE else "inconclusive"
+    return "linear" if exponent.low > LINEAR_ABOVE and not looks_flat else "inconclusive"
+
+
+def is_negligible(excess: float, average_excess: float) -> bool:
+    return excess <= FLAT_SHARE * max(average_excess, 0)
 
 
 def is_flat(*, upper_bound: float, largest: float, count: int, average_excess: float) -> bool:
@@ -63,4 +68,4 @@ def is_flat(*, upper_bound: float, largest: float, count: int, average_excess: f
     them had. No interval can tell of rare losses that have not been seen, so a few are added.
     """
     unseen = _UNSEEN_LOSSES * max(largest, average_excess, 0) / count
-    return upper_bound + unseen <= FLAT_SHARE * max(average_excess, 0)
+    return is_negligible(upper_bound + unseen, average_excess)

@@ -62,7 +62,9 @@ class Journal:
 
 
 def _tally(job: Job) -> Tally:
-    return replace(job.tally(), purpose=job.purpose)
+    tally = job.tally()
+    why = tally.why or ("" if tally.left else job.why_short())
+    return replace(tally, purpose=job.purpose, why=why)
 
 
 def _summed(tallies: list[Tally]) -> list[Tally]:

@@ -70,8 +70,9 @@ class Run:
             await self._until_interrupted(more)
         return self.record
 
-    def keep_probes(self, probes: pl.DataFrame) -> None:
-        self.record.probes = probes
+    def keep_probes(self, probes: pl.DataFrame, problems: list[str]) -> None:
+        """Put them in the record, with why any are missing."""
+        self.record.probes, self.record.problems = probes, self.record.problems + problems
 
     def _prepare(self, jobs: Sequence[Job]) -> None:
         for kind, alike in _by_kind(jobs).items():
@@ -146,8 +147,8 @@ class PlannedRun(Run):
             self._save()
         return self.record
 
-    def keep_probes(self, probes: pl.DataFrame) -> None:
-        self._outline.probes = probes
+    def keep_probes(self, probes: pl.DataFrame, problems: list[str]) -> None:
+        self._outline.probes, self._outline.problems = probes, problems
         self._save()
 
     def _save(self) -> None:

@@ -52,7 +52,8 @@ def test_probes_settle_the_verdicts_and_change_nothing_else():
     [
         ({}, {25: slice(0, 25), 100: slice(0, 100)}),
         ({"delay": 20}, {40: slice(0, 20), 100: slice(0, 80)}),
-        ({"window": 40, "noise": 2}, {25: slice(0, 25), 100: slice(60, 100)}),
+        ({"window": 40, "noise": 2}, {40: slice(0, 40), 100: slice(60, 100)}),
+        ({"window": 70}, {25: slice(0, 25), 100: slice(30, 100)}),
     ],
     ids=str,
 )
@@ -88,9 +89,44 @@ def test_the_exponent_is_of_regret_against_the_runs_comparator():
 
 
 def test_a_window_stops_the_learning_and_an_exact_model_is_flat():
-    assert verdicts(study(**ONLINE, learners="knn_v4", window=20)) == {"knn_v4": "linear"}
+    for window in (20, 40):
+        assert verdicts(study(**ONLINE, learners="knn_v4", window=window)) == {"knn_v4": "linear"}
     exact = study(**ONLINE, learners="linear", datasets="regression_ni22", noise=1)
     assert verdicts(exact) == {"linear": "flat"}
+
+
+def test_an_excess_that_is_negligible_or_mere_rounding_is_never_called_linear():
+    X = np.random.default_rng(0).normal(size=(400, 3))
+    for steps, verdict in [(150, "inconclusive"), (399, "flat")]:
+        exact = study(data=(X, X @ [1, 2, 3]), learners="linear", comparator="linear", steps=steps)
+        assert verdicts(exact) == {"linear": verdict}
+    for cap, verdict in [(500, "inconclusive"), (1000, "flat")]:
+        close = study(**ONLINE, learners="linear", datasets="regression_ni22", probes=cap)
+        assert verdicts(close) == {"linear": verdict}
+
+
+def test_one_seeds_lucky_comparator_makes_no_learner_flat():
+    settings = {"datasets": "friedman1", "learners": "linear", "comparator": "linear"}
+    found = row(study(**settings, steps=100, first_seed=651), "linear")
+    assert found["late_excess"] > 0.3 * found["average_late_excess"] and found["verdict"] != "flat"
+
+
+def test_on_a_table_that_gets_harder_regret_is_not_called_sublinear():
+    X = np.random.RandomState(0).normal(size=(1001, 3)) * np.arange(1, 1002)[:, None] ** 0.7
+    found = row(
+        study(data=(X, X.sum(axis=1)), steps=1000, learners="knn_v4", comparator="linear"), "knn_v4"
+    )
+    assert (found["verdict"], found["evidence"]) == ("linear", "steps")
+
+
+def test_a_few_probes_do_not_dilute_many():
+    full = study(**ONLINE, learners="knn_v4", out="full")
+    study(**ONLINE, learners="knn_v4", probes=40, out="few")
+    assert (
+        regret.Report(runs=["full", "few"])
+        .run(quiet=True, report=False)
+        .summary.equals(full.summary)
+    )
 
 
 def test_probes_are_stored_and_a_report_scores_them_anew(fits):
@@ -202,6 +238,8 @@ def test_where_probes_do_not_apply_the_steps_decide_and_asking_is_refused(settin
 def test_an_allowance_that_no_learner_could_use_is_refused(ask):
     with pytest.raises(regret.InputError, match="`probes` is for learners that cost no money"):
         ask(**ONLINE, learners="none", probes=100)
+    with pytest.raises(regret.InputError, match="20 steps in a table's last half"):
+        ask(datasets="diabetes", steps=30, comparator="ridge", settle=100)
     with pytest.raises(regret.InputError, match="needs `settle=200`"):
         ask(**ONLINE, samples=10, temperature=1, settle=100)
     with pytest.raises(regret.InputError, match="`settle` is for language models"):
@@ -264,7 +302,11 @@ def test_settling_obeys_the_budget_and_resumes(ask, server):
     settings = ONLINE | {"llm": "mistral:m", "price": [10, 10], "settle": 1500}
     results = ask(**settings, budget=1.5)
     assert "`budget`" in results.problems[0] and 1.3 < regret.load_status("run").spent <= 1.5
+    assert regret.Report(runs="run").run(quiet=True, report=False).problems == results.problems
     resumed, asked = ask(**settings, budget=99), len(server.seen)
+    assert "Give `settle=1500` to use them" in str(
+        ask(**settings | {"settle": None}, budget=99).notes
+    )
     assert resumed.summary.equals(ask(**settings, budget=99, out="unbroken").summary)
     assert len(server.seen) == 2 * asked
 
@@ -303,3 +345,4 @@ def test_a_model_that_ran_out_of_context_is_probed_within_it(ask, server):
     server.respond = lambda seen: error(400, "prompt is too long") if seen.examples > 60 else None
     found = row(ask(**ONLINE, settle=200), MODEL)
     assert (found["steps"], found["evidence"], found["verdict_to"]) == (60, "probes", 54)
+    assert "ran out of context, first at step 61" in regret.load_status("run").text(200)

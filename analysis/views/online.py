@@ -11,14 +11,14 @@ import polars as pl
 
 from analysis.growth import CURVES, Growth, classify_growth
 from analysis.intervals import Floats, Ints, mean_interval
-from analysis.losses import loss_of
+from analysis.losses import loss_of, rounding_loss
 from analysis.panel import Panel, unbroken
 from analysis.probes import ProbeJudge, for_users, score_probes
 from analysis.results import Context, Results
 from analysis.steps import with_regret
 from analysis.tables import Table
 from analysis.text import NOTHING, counted, interval, number
-from analysis.verdict import Exponent, Judgement, Point
+from analysis.verdict import SUBLINEAR_BELOW, Exponent, Judgement, Point
 from analysis.views.common import View
 from analysis.views.scores import SUMMARY, Row
 from analysis.views.verdicts import Judged, Verdicts, widening_means
@@ -124,10 +124,7 @@ class _Online(View):
         row["average_late_excess"] = average_excess = (average - best)[block][late].mean()
         if learner in panel.unreliable:
             return _Cell(row, steps, loss, excess.cumsum(axis=1))
-        # Two exact fits differ by rounding error, whose growth means nothing.
-        rounding = loss_of(
-            1e-12 * panel.questions["target"].abs().to_numpy().max(), self.context.loss
-        )
+        rounding = rounding_loss(abs(panel.questions["target"].to_numpy()).max(), self.context.loss)
         excess_beyond_rounding = np.where(abs(excess) > rounding, excess, 0)
         growth = classify_growth(
             excess_beyond_rounding,
@@ -135,10 +132,16 @@ class _Online(View):
             average_excess=average_excess,
             yardsticks=[each[block] for each in self._yardsticks(panel, best, average)],
         )
-        judgement = self._by_probes(panel.dataset, learner, int(steps[-1]))
-        judgement = judgement or _by_steps(growth, excess, panel.steps[:horizon])
+        judgement = _by_steps(growth, excess, panel.steps[:horizon])
+        by_probes = self._by_probes(panel.dataset, learner, int(steps[-1]))
+        if by_probes and not _steps_know_better(judgement, by_probes, is_table=rows is not None):
+            judgement = by_probes
+        judge = self._judges.get(panel.dataset)
         self._judged[panel.dataset, learner] = Judged(
-            judgement, growth.best_fit, excess, could_be_probed=panel.dataset in self._judges
+            judgement,
+            best_fit=growth.best_fit,
+            excess=excess,
+            most_probes=judge.most_probes(horizon, len(excess)) if judge else 0,
         )
         row |= {f"r2_{name}": fit.r2 for name, fit in growth.fits.items()}
         row |= {
@@ -380,6 +383,16 @@ class _Online(View):
                 panels[f"{dataset}: {self._label(dataset, learner)}"] = lines
         title = f"Regret of {learner}, with the three fits ({self.against})"
         return figures.curves(figures.Labels(title, "step", "regret"), panels, styles)
+
+
+def _steps_know_better(steps: Judgement, probes: Judgement, *, is_table: bool) -> bool:
+    """A table's probes hold its rows fixed. If the rows get harder, regret grows all the same."""
+    if not is_table:
+        return False
+    if probes.exponent is None:
+        return steps.verdict == "flat"
+    grows = steps.exponent is not None and steps.exponent.low > SUBLINEAR_BELOW
+    return grows and probes.verdict in ("sublinear", "slow")
 
 
 def _by_steps(growth: Growth, excess: Floats, steps: Ints) -> Judgement:

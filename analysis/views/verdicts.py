@@ -29,7 +29,8 @@ class Judged:
     """The paper's label."""
     excess: Floats
     """By seed and step."""
-    could_be_probed: bool
+    most_probes: int | None
+    """How many its dataset has to offer. None means that there is no end to them."""
 
 
 def widening_means(values: Floats) -> tuple[Floats, Floats]:
@@ -74,6 +75,8 @@ class Verdicts:
             source = "It comes from probes: the same queries, after a short and a long history."
             if "steps" in self._evidence:
                 source += " * marks one from the steps alone."
+            if any(each.most_probes for each in self._judged.values()):
+                source += " On a table, they give the α of rows that get neither easier nor harder."
         return Table(
             f"Verdict on regret, and its exponent α ({self._against})",
             ["learner", *self._view.datasets],
@@ -115,7 +118,7 @@ class Verdicts:
                 dataset: each
                 for (dataset, learner), each in self._judged.items()
                 if learner == name
-                and each.could_be_probed
+                and each.most_probes != 0
                 and each.excess.shape[1] >= FEWEST_STEPS
                 and (each.judgement.verdict, each.judgement.evidence) == ("inconclusive", "steps")
             }
@@ -126,22 +129,27 @@ class Verdicts:
     def _cost_of_settling(self, name: str, still_open: Mapping[str, Judged]) -> str:
         replies = self._view.context.replies.filter(learner=name)
         samples = replies["sample"].n_unique()
-        each = samples * max(_probes_needed(judged.excess) for judged in still_open.values())
-        # Half of the probes are as long as the last step, and half a quarter of that: on average,
-        # a quarter longer than the steps were.
-        per_request = replies.filter(pl.col("dataset").is_in(list(still_open))).select(
-            pl.col("input_tokens", "cost").mean() * 1.25
-        )
-        tokens, cost = per_request.row(0)
-        requests = each * len(still_open)
-        about = [f"{requests:,} requests"]
+        requests = tokens = cost = 0.0
+        most = 0
+        for dataset, judged in still_open.items():
+            needed = samples * min(
+                _probes_needed(judged.excess), judged.most_probes or _MOST_TO_SETTLE
+            )
+            # Beside a mean step: held-out probes have all the examples or a quarter of them, and
+            # a table's have a quarter of a late step's.
+            length = 1.25 if judged.most_probes is None else 0.375
+            means = replies.filter(dataset=dataset).select(pl.mean("input_tokens", "cost")).row(0)
+            requests, most = requests + needed, max(most, needed)
+            tokens += needed * length * (means[0] or 0)
+            cost += needed * length * (means[1] or 0)
+        about = [f"{requests:,.0f} requests"]
         if tokens:
-            about.append(f"{float(f'{tokens * requests:.2g}'):,.0f} input tokens")
+            about.append(f"{float(f'{tokens:.2g}'):,.0f} input tokens")
         if cost:
-            about.append(dollars(cost * requests))
+            about.append(dollars(cost))
         return (
-            f"{name} has {counted(len(still_open), 'open verdict')}. --settle {each} would "
-            f"probably be enough, and comes to at most about {', '.join(about)}."
+            f"{name} has {counted(len(still_open), 'open verdict')}. --settle {most} may settle "
+            f"that, and comes to at most about {', '.join(about)}."
         )
 
     def heat_map(self) -> "Figure":

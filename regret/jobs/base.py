@@ -90,6 +90,10 @@ class Job(ABC):
     @abstractmethod
     def collect(self) -> Collected: ...
 
+    def why_short(self) -> str:
+        """Why it has fewer answers than were asked for, although nothing is pending."""
+        return ""
+
     async def run(self) -> None:  # noqa: B027
         """Answer what is pending, storing each answer as it comes. It may be cancelled."""
 

@@ -119,6 +119,10 @@ class LLMJob(Job):
             why = curve.client.stopped
         return Tally(self.name, done=done, left=left, why=why)
 
+    def why_short(self) -> str:
+        ends = [s.step_of(s.requests[s.end.index]) for s in self.curve.series if s.end.why]
+        return f"it ran out of context, first at step {min(ends)}" if ends else ""
+
     def collect(self) -> Collected:
         series = self.curve.concluded()
         rows = [row for each in series for row in self._reply_rows(each)]

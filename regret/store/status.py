@@ -74,7 +74,7 @@ class Status:
         def money(amount: float) -> str:
             return dollars(amount) if amount else NOTHING
 
-        note = "A language model's counts are of requests, and other learners' of steps."
+        note = "A language model's counts are of requests, and other learners' of steps or fits."
         rows = [
             [s.learner, count(s.done), count(s.left), money(s.spent), money(s.held), s.state]
             for s in self.learners

@@ -67,9 +67,14 @@ class Allowance:
     def _predictions(self, job: Job) -> int:
         """For each dataset, at most."""
         if not is_dear(job):
-            return DEFAULT_PROBES if self.probes is None else self.probes
+            return DEFAULT_PROBES if self._uses_default(job) else self.probes or 0
         learner = job.entrant.learner
         return (self.settle or 0) // (learner.llm.samples if isinstance(learner, LLMLearner) else 1)
+
+    def _uses_default(self, job: Job) -> bool:
+        """With `probes=0`, `settle` still holds for a user's own learner."""
+        settles = self.settle and not job.entrant.milliseconds
+        return self.probes is None or bool(self.probes == 0 and settles)
 
     def rounds(self, job: Job, design: Design, *, steps: int) -> list[range]:
         """The units of each round. `steps` are those that the job had on the dataset."""
@@ -88,7 +93,7 @@ class Allowance:
     def _affordable(self, job: Job, design: Design, steps: int) -> int:
         """Unless the user says more, probes are about as much work as the learner's steps were."""
         learner, milliseconds = job.entrant.learner, job.entrant.milliseconds
-        if self.probes is not None:
+        if not self._uses_default(job):
             return design.most
         fits: float = steps
         if learner.fast_path() and not job.resources.options.plain:

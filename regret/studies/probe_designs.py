@@ -79,7 +79,10 @@ class HeldOut:
         return max(_MOST_ROWS // self.examples, self.fewest)
 
     def cases(self, units: range) -> list[Case]:
-        stop = np.array([self.examples // 4, self.examples])
+        early, window = self.examples // 4, self.horizon.window
+        if window and early < window <= self.examples // 2:
+            early = window  # What was learnt while it filled says nothing of the steps after that.
+        stop = np.array([early, self.examples])
         questions = Questions(
             step=stop + self.horizon.delay,
             start=self.horizon.history(stop, stop),

@@ -22,9 +22,11 @@ from regret.run import Run
 from regret.store.record import PROBES, Record
 from regret.studies.probe_allowance import Allowance, is_dear
 from regret.studies.probe_designs import Design, HeldOut, Horizon, LateSteps
+from streams.errors import setting
 from streams.stream import Source, Stream
 from streams.synthetic import Synthetic
 
+_UNFINISHED = "The probes had not finished."
 _SHORT_OF_THE_CONTEXT = 0.9
 """Where a model's curve ended early, other seeds' prompts of that length might not fit."""
 
@@ -58,11 +60,11 @@ class Prober:
             self._streams[stream.dataset].append(stream)
         seeds = sorted({stream.seed for stream in outline.streams})
         self._settings = {
-            name: repr((identity, seeds, allowance, horizon, scoring))
+            name: repr((identity, seeds, horizon, scoring))
             for name, identity in outline.datasets.items()
         }
         self.notes: list[str] = []
-        self.problems: list[str] = []
+        self._problems: list[str] = []
 
     def _cell(self, job: Job, dataset: str, *, steps: int | None = None) -> _Cell | None:
         """`steps` are those that the learner has without a gap, if that is known yet."""
@@ -90,12 +92,25 @@ class Prober:
         for job in filter(is_dear, resources.jobs):
             cases = []
             for dataset in self._sources:
-                is_done = resources.store.documents.get(self._done_document(job, dataset))
+                is_done = self._settled_under(job, dataset) == self._allowance.settle
                 if not is_done and (cell := self._cell(job, dataset)):
                     cases += cell.design.cases(range(cell.rounds[-1].stop))
             if cases:
                 jobs.append(_probe_job(job, cases))
         return jobs
+
+    def _settled_under(self, job: Job, dataset: str) -> int | None:
+        """The `settle` of an earlier run that saw this cell's rounds to their end."""
+        stored = job.resources.store.documents.get(self._done_document(job, dataset))
+        return int(stored) if stored else None
+
+    def _note_unused_probes(self, run: Run) -> None:
+        for job in filter(is_dear, run.resources.jobs):
+            if earlier := max(self._settled_under(job, name) or 0 for name in self._sources):
+                self.notes.append(
+                    f"This folder has probes of {job.name}. Give {setting('settle', earlier)} to "
+                    "use them: they are not paid for again."
+                )
 
     def _done_document(self, job: Job, dataset: str) -> str:
         digest = hashlib.sha256(f"{job.identity} {self._settings[dataset]}".encode())
@@ -115,12 +130,21 @@ class Prober:
             and (cell := self._cell(job, dataset, steps=_unbroken_steps(rows, self._horizon.delay)))
         ]
         probes: dict[tuple[object, ...], pl.DataFrame] = {}
+        if not self._allowance.settle:
+            self._note_unused_probes(run)
+        if not cells:
+            return
+
+        def keep(problems: list[str]) -> None:
+            frames = [pl.DataFrame(schema=PROBES), *probes.values()]
+            run.keep_probes(pl.concat(frames, how="diagonal"), problems)
+
         while cells and not run.interrupted:
+            keep([_UNFINISHED])  # For a report meanwhile, or after a kill.
             run.resources.progress.note(f"Probing {len(cells):,} of the verdicts.")
             answered, failed = await self._ask_round(run, cells)
             for key, rows in answered.partition_by("dataset", "learner", as_dict=True).items():
                 probes[key] = pl.concat([probes.get(key, rows.clear()), rows], how="diagonal")
-            run.keep_probes(pl.concat([answered.clear(), *probes.values()], how="diagonal"))
             still_open = []
             for cell in (cell for cell in cells if cell.job not in failed):
                 key, judgement = (cell.dataset, cell.job.name), None
@@ -129,12 +153,13 @@ class Prober:
                         score_probes(probes[key], loss), own_steps[key]
                     )
                 # With no judgement, too many of its answers were invalid or did not fit.
-                if judgement and not judgement.is_settled and cell.rounds:
+                if run.interrupted or (judgement and not judgement.is_settled and cell.rounds):
                     still_open.append(cell)
                 elif is_dear(cell.job):
                     done = self._done_document(cell.job, cell.dataset)
-                    run.resources.store.documents.put({done: b"yes"})
+                    run.resources.store.documents.put({done: str(self._allowance.settle).encode()})
             cells = still_open
+        keep([_UNFINISHED] if run.interrupted else self._problems)
 
     async def _ask_round(self, run: Run, cells: list[_Cell]) -> tuple[pl.DataFrame, list[Job]]:
         """The answers, and the learners that could not give them all."""
@@ -149,11 +174,11 @@ class Prober:
         frames, failed = [pl.DataFrame(schema=PROBES)], []
         for job, probe_job in jobs.items():
             frames.append(_probe_frame(probe_job, last_steps[job]))
-            if (tally := probe_job.tally()).left:
+            if (tally := probe_job.tally()).left and not run.interrupted:
                 failed.append(job)
                 # Probes that the user did not ask for must not make a run incomplete.
-                told = self.problems if is_dear(job) or run.interrupted else self.notes
-                told.append(f"{job.name}: its probes stopped early: {tally.why or 'interrupted'}.")
+                told = self._problems if is_dear(job) else self.notes
+                told.append(f"{job.name}: its probes stopped early: {tally.why}.")
         return pl.concat(frames, how="diagonal"), failed
 
 

@@ -1,5 +1,6 @@
 """The online study: each example is predicted from those before it, and regret is summed."""
 
+from collections import Counter
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -129,6 +130,10 @@ class Simulate(Study):
             )
         if steps <= self.delay:
             raise InputError(f"{name} has too few rows for {setting('delay', self.delay)}.")
+        if self.window and (steps - self.delay) // 2 < self.window < steps - self.delay:
+            note = "The window is full only late, so a verdict is mostly of the steps before that."
+            if note not in notes and self.comparator != "none":
+                notes.append(note)
         questions = Questions.online(steps, self.delay, self.window)
         return [Case(source.online(seed, steps + 1), questions) for seed in seeds]
 
@@ -153,6 +158,7 @@ class Simulate(Study):
         return replace(plan, foresee=self._prober.at_most)
 
     def _refuse_idle_probes(self, plan: "Plan") -> None:
+        from analysis.probes import FEWEST_LATE_STEPS
         from analysis.verdict import FEWEST_STEPS
 
         if not self.settle and not self.probes:
@@ -166,6 +172,12 @@ class Simulate(Study):
             raise InputError(f"{given} does not apply under drift, where a query's time matters.")
         if max(len(case.questions) for case in plan.cases) < FEWEST_STEPS:
             raise InputError(f"{given} needs {FEWEST_STEPS} steps, the fewest that get a verdict.")
+        late_steps = Counter[str]()
+        for case in plan.cases:
+            late_steps[case.stream.dataset] += (len(case.questions) + 1) // 2
+        only_tables = all(case.stream.rows is not None for case in plan.cases)
+        if only_tables and max(late_steps.values()) < FEWEST_LATE_STEPS:
+            raise InputError(f"{given} needs {FEWEST_LATE_STEPS} steps in a table's last half.")
 
     async def _analyse(self, run: "Run") -> "Results":
         from analysis.steps import score
@@ -181,10 +193,10 @@ class Simulate(Study):
         # The best learner's loss falls from step to step, and so is not known on other seeds.
         if self.comparator != "best-learner":
             judges = probe_judges(record, chosen.losses, self)
-        notes, problems = list(chosen.notes), list(chosen.problems)
+        notes = list(chosen.notes)
         if self._prober:
             await self._prober.settle(run, judges, steps, self.loss)
-            notes, problems = notes + self._prober.notes, problems + self._prober.problems
+            notes += self._prober.notes
         evidence = online.Evidence(
             comparator=chosen.losses,
             rules=comparators.rules,
@@ -192,5 +204,5 @@ class Simulate(Study):
             judges=judges,
         )
         results = online.analyse(record.questions, steps, evidence, context(record, self))
-        results.notes, results.problems = notes + results.notes, problems
+        results.notes, results.problems = notes + results.notes, chosen.problems
         return results
