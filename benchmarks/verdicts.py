@@ -101,22 +101,22 @@ def agreement():
 
 
 def real_model():
+    """The paper's 300 steps, and then as many probes at most, in the same folder."""
     settings = {"datasets": "original1", "learners": "none", "comparator": "truth"}
-    settings |= {"llm": MODEL, "completions": True}
+    settings |= {"llm": MODEL, "completions": True, "first_seed": FIRST_SEEDS[0]}
     rows = []
-    for first_seed in FIRST_SEEDS:
-        by_steps = simulate(**settings, first_seed=first_seed)
-        by_probes = simulate(**settings, first_seed=first_seed, seeds=1, settle=1500)
-        for results, asked in [(by_steps, by_steps.steps), (by_probes, by_probes.probes)]:
-            row = results.summary.row(0, named=True)
-            width = (
-                math.inf if row["exponent"] is None else row["exponent_high"] - row["exponent_low"]
+    with tempfile.TemporaryDirectory() as out:
+        for settle in (None, 300):
+            results = regret.Simulate(**settings, settle=settle, out=out).run(report=False)
+            row, asked = (
+                results.summary.row(0, named=True),
+                results.probes if settle else results.steps,
             )
+            width = row["exponent_high"] - row["exponent_low"]
             needed = asked.height * (width / 0.5) ** 2
             cell = results.tables["verdict"].rows[0][1]
-            rows.append([first_seed, row["evidence"], asked.height, cell, f"{needed:,.0f}"])
-    header = ["first seed", "evidence", "requests", "verdict", "requests for ±0.25"]
-    show("SmolLM2 on original1", header, rows)
+            rows.append([row["evidence"], asked.height, cell, f"{needed:,.0f}"])
+    show("SmolLM2 on original1", ["evidence", "requests", "verdict", "requests for ±0.25"], rows)
 
 
 if __name__ == "__main__":
