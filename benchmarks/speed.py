@@ -54,7 +54,13 @@ def studies():
         for name, entry in catalog.CATALOG.items():
             seconds += serial(catalog.build(name), whole, 7)[0] if entry.candidate_rows else 0
         rows.append(
-            [f"simulate --steps {steps}", seconds, run.seconds, gap, f"{run.megabytes:,.0f}"]
+            [
+                f"simulate --steps {steps} --probes 0",
+                seconds,
+                run.seconds,
+                gap,
+                f"{run.megabytes:,.0f}",
+            ]
         )
     for kind in (regret.Compare, regret.Plateau):
         run = api(kind)
@@ -236,7 +242,11 @@ def reading():
                 f"simulate --data {clean} --target y --steps {steps} --learners linear,heuristics"
             )
             rows.append(
-                [f"simulate --steps {steps}", f"{run.seconds:.1f}", f"{run.megabytes:,.0f}"]
+                [
+                    f"simulate --steps {steps} --probes 0",
+                    f"{run.seconds:.1f}",
+                    f"{run.megabytes:,.0f}",
+                ]
             )
     show("A table of 100,000 rows", ["job", "seconds", "memory, MB"], rows)
 

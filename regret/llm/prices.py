@@ -4,6 +4,7 @@ import math
 import re
 from datetime import UTC, datetime
 from decimal import Decimal
+from functools import cache
 from typing import Any
 
 from regret.llm.providers import US_ONLY_SURCHARGE
@@ -45,6 +46,7 @@ class Price:
         self._lists: dict[str, Any] = {}
         """The rates of each tier."""
         self._one_list = bool(llm.price)
+        self._most = cache(self._most_at)
         if not llm.price and not llm.provider.prices:
             return
         import genai_prices  # Slow to import, and a model of one's own has no use for it.
@@ -108,11 +110,13 @@ class Price:
 
     def most(self, prompt: int, output: int, *, tiers: set[str]) -> float:
         """At the dearest of these tiers, with all or none of the prompt written to the cache."""
-        return max(
-            self.of(prompt, output, written=written, tier=tier) or 0.0
-            for tier in tiers
-            for written in (0, prompt)
-        )
+        # Pricing takes longer than the rest of a request's work, so nearby lengths share one.
+        step = max(1 << prompt.bit_length() >> 4, 1)
+        rounded_up = math.ceil(prompt / step) * step
+        return max(self._most(rounded_up, output, tier) for tier in tiers)
+
+    def _most_at(self, prompt: int, output: int, tier: str) -> float:
+        return max(self.of(prompt, output, written=n, tier=tier) or 0.0 for n in (0, prompt))
 
     def of_reply(self, reply: Reply, *, prompt_bytes: int) -> float | None:
         """None unless the reply's account of its usage is whole, and could be true."""
