@@ -231,6 +231,18 @@ def test_an_outage_is_waited_out_in_full_view(server, capsys, fault):
     assert "waiting for the server" in shown and "of up to 0:15:00" in shown and "is back" in shown
 
 
+def test_a_late_reply_from_before_an_outage_does_not_end_the_wait(ask, server):
+    async def respond(seen):
+        if len(server.seen) == 2:
+            while len(server.seen) < 20:  # noqa: ASYNC110
+                await asyncio.sleep(0.001)
+            return None
+        return error(502, "Away") if 2 < len(server.seen) < 200 else None
+
+    server.respond = respond
+    assert ask(steps=8).complete
+
+
 @pytest.mark.parametrize("settings", [{"patience": 0.2}, {"retries": 2}], ids=str)
 def test_an_outage_that_lasts_too_long_stops_the_model(ask, server, settings):
     server.respond = lambda seen: error(503, "Away") if len(server.seen) > 5 else None

@@ -34,12 +34,17 @@ class Outage:
         self.is_certain = False
         """Whether the server is known to be away. If not, the prompts might be at fault."""
 
-    def answered(self) -> None:
+    def failing(self) -> set[bytes]:
+        """The requests that have failed since the last reply."""
+        return set(self._failed)
+
+    def answered(self, failing_when_sent: set[bytes]) -> None:
+        """A reply clears the server only of failures that came before its request was sent."""
         self._ever_answered = True
+        self._failed_before_a_reply |= failing_when_sent
         if self._failed:
             if self._last_note:
                 self._note("the server is back.")
-            self._failed_before_a_reply |= set(self._failed)
             self._reset()
             self._ended.set()
 

@@ -139,13 +139,14 @@ class Sender:
         if turn.index >= series.end.index:  # Its curve has ended while it waited.
             return
         series.in_flight += 1
+        failing = self._outage.failing()
         try:
             blocks = series.prompts.blocks(request.prompt)
             request.reply = await client.ask(
                 request.key, blocks, series.reading, rejection_is_refusal=rejection_is_refusal
             )
         except Overflow as fault:
-            self._outage.answered()
+            self._outage.answered(failing)
             self._curve.end_at_refusal(series, turn.index, str(fault))
             client.release(request)
         except (Transient, Rejected) as fault:
@@ -155,10 +156,10 @@ class Sender:
         finally:
             series.in_flight -= 1
         if request.reply:
+            self._outage.answered(failing)
             await self._take_reply(turn)
 
     async def _take_reply(self, turn: _Turn) -> None:
-        self._outage.answered()
         self._rejections_in_a_row = 0
         if turn.has_failed:
             turn.series.failing -= 1
@@ -261,6 +262,7 @@ class Sender:
     async def _ask_aside(self, request: Request, prompt: str) -> Reply:
         """A request that is about `request`, but no step."""
         while True:
+            failing = self._outage.failing()
             try:
                 reply = await self._client.ask_aside(request.key, prompt)
             except Transient as fault:
@@ -270,7 +272,7 @@ class Sender:
                 await asyncio.sleep(seconds)
                 await self._outage.wait_for_turn()
             else:
-                self._outage.answered()
+                self._outage.answered(failing)
                 return reply
 
 
