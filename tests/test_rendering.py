@@ -94,7 +94,7 @@ def test_the_page_works_offline_in_a_browser(run, width):
         for summary in page.locator("summary").all():
             summary.click()
         assert len(events) == 1  # The page itself.
-        assert page.locator("table").first.locator("td:first-child").all_inner_texts()[1:] == NAMES
+        assert page.locator("table").first.locator("td:first-child").all_inner_texts() == NAMES
         assert "10 learners on 7 datasets" in page.inner_text("#findings")
         assert page.evaluate("document.scripts.length") == 0
         assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") > 3
