@@ -14,7 +14,7 @@ import polars as pl
 from analysis.intervals import Floats, Ints, t_quantile
 from analysis.losses import Loss, loss_of, rounding_loss
 from analysis.panel import MOST_INVALID
-from analysis.steps import QUESTION, USAGE
+from analysis.steps import QUESTION, USAGE, scored_columns
 from analysis.verdict import (
     HIGHEST_EXPONENT,
     LINEAR_ABOVE,
@@ -129,14 +129,7 @@ def _is_flat(pairs: Pairs, confidence: float) -> bool:
 
 def score_probes(probes: pl.DataFrame, loss: Loss) -> pl.DataFrame:
     """With their `loss` and `status`. Like a step, one that is NaN is charged the running mean."""
-    invalid = pl.col("prediction").is_nan()
-    charged = pl.when(invalid).then("average").otherwise("prediction")
-    return probes.with_columns(
-        charged.alias("prediction"),
-        loss=loss_of(charged - pl.col("target"), loss),
-        status=pl.when(invalid).then(pl.lit("invalid")).otherwise(pl.lit("ok")),
-        loss_function=pl.lit(loss),
-    )
+    return probes.with_columns(scored_columns(loss))
 
 
 def for_users(scored: pl.DataFrame) -> pl.DataFrame:

@@ -21,20 +21,27 @@ def total(column: str) -> pl.Expr:
     return pl.when(pl.col(column).count() > 0).then(pl.col(column).sum())
 
 
+def scored_columns(loss: Loss) -> list[pl.Expr]:
+    """`prediction`, `loss`, `status` and `loss_function`, for steps and for probes alike."""
+    invalid = pl.col("prediction").is_nan()
+    charged = pl.when(invalid).then("average").otherwise("prediction")
+    return [
+        charged.alias("prediction"),
+        loss_of(charged - pl.col("target"), loss).alias("loss"),
+        pl.when(invalid).then(pl.lit("invalid")).otherwise(pl.lit("ok")).alias("status"),
+        pl.lit(loss).alias("loss_function"),
+    ]
+
+
 def score(questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
     """A row for each prediction. One that is NaN is invalid, and is charged the running mean.
 
     `questions` has the `QUESTION` columns, `target` and `average`; `predictions` has `QUESTION`,
     `learner`, `prediction` and perhaps `USAGE`.
     """
-    invalid = pl.col("prediction").is_nan()
-    charged = pl.when(invalid).then("average").otherwise("prediction")
     return predictions.join(questions, on=QUESTION, maintain_order="left").select(
         *("dataset", "seed", "learner", "step", "query", "target"),
-        charged.alias("prediction"),
-        loss_of(charged - pl.col("target"), loss).alias("loss"),
-        pl.when(invalid).then(pl.lit("invalid")).otherwise(pl.lit("ok")).alias("status"),
-        pl.lit(loss).alias("loss_function"),
+        *scored_columns(loss),
         *(column for column in USAGE if column in predictions.columns),
     )
 
