@@ -282,6 +282,35 @@ def equal_learners(datasets, **settings):
     return significant / datasets
 
 
+def normal_features(target):
+    """Return a dataset with three normal features, and a `target` of them with noise."""
+    return lambda rng: regret.Concept(lambda rng, n: rng.normal(size=(n, 3)), target, noise=1.0)
+
+
+HEAVY_TAILS = {
+    "rare spikes": normal_features(lambda X: 3 * X[:, 1] + 100 * (X[:, 0] > 2.2)),
+    "lognormal": normal_features(lambda X: 10 * np.exp(1.5 * X[:, 0])),
+}
+
+
+def last_against_random(dataset, runs, **settings):
+    """Return the share of `plateau` runs that tell `last` from `random`, which is as good."""
+    settings |= {"datasets": [("heavy", dataset)], "learners": "last,random"}
+    found = (run_study(regret.Plateau, first_seed=1000 * run, **settings) for run in range(runs))
+    return sum(results.contrasts["p_value"][0] < 0.05 for results in found) / runs
+
+
+def outliers():
+    """Print how often two equal learners show a significant contrast on heavy-tailed targets."""
+    designs = {"13": {}, "4": {"sizes": [20, 50, 100, 200]}}
+    rows = [
+        [name, sizes, f"{100 * last_against_random(dataset, 100, **settings):.0f}"]
+        for name, dataset in HEAVY_TAILS.items()
+        for sizes, settings in designs.items()
+    ]
+    print_table("Equal learners, with outliers", ["targets", "sizes", "significant, %"], rows)
+
+
 def contrasts():
     """Print how often ten equal learners show a significant contrast."""
     rows = []
@@ -355,4 +384,4 @@ def plateaus():
     print_table(title, ["answer", "runs"], rows)
 
 
-SECTIONS = [not_learning, learning, stability, contrasts, efficiency, plateaus]
+SECTIONS = [not_learning, learning, stability, contrasts, outliers, efficiency, plateaus]

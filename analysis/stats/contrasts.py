@@ -16,13 +16,18 @@ from analysis.stats.intervals import (
 )
 from analysis.stats.loss_array import LossArray, win_share
 
+_UNSEEN_FITS = 3
+"""The rule of three: an event that is expected this often is still missed in 5% of runs."""
+_ORDINARY_DEVIATIONS = 3
+"""Up to this many mean absolute deviations, the t-test allows for a difference by itself."""
+
 
 @dataclass(frozen=True)
 class Gap:
     """The first learner's relative loss minus the second's, allowing for several comparisons."""
 
     estimate: Estimate
-    """The interval and the p-value are Bonferroni's."""
+    """The interval and the p-value are Bonferroni's, and allow for outliers."""
     seeds: int
     seeds_agree: bool
     """True if there are several seeds, and the same learner is the better on all of them."""
@@ -67,9 +72,13 @@ def contrast(losses: LossArray, first: str, second: str, *, comparisons: int) ->
         settled = int(losses.steps[first_settled])
     seeds, rows = np.nonzero(shared)[0], None if losses.rows is None else losses.rows[shared]
     relative = difference / losses.scale(difference)
+    fits = int(shared.any(axis=2).sum())
+    margin = _outlier_margin(difference[shared], fits)
     return Contrast(
-        difference=clustered_mean(difference[shared], seeds, rows, comparisons=comparisons),
-        relative=_gap(relative[shared], seeds, rows, comparisons),
+        difference=clustered_mean(
+            difference[shared], seeds, rows, comparisons=comparisons, margin=margin
+        ),
+        relative=_gap(relative[shared], seeds, rows, fits=fits, comparisons=comparisons),
         shared=int(shared.sum()),
         wins=win_share(difference) or 0.0,
         settled_from=settled,
@@ -98,15 +107,31 @@ def final_contrast(first: pl.DataFrame, second: pl.DataFrame, *, comparisons: in
         return None
     scale = both["average_loss"].to_numpy().mean() or 1.0
     relative = (both["loss"] - both["other"]).to_numpy() / scale
-    return _gap(relative, both["seed"].to_numpy(), None, comparisons)
+    seeds = both["seed"]
+    return _gap(relative, seeds.to_numpy(), None, fits=seeds.n_unique(), comparisons=comparisons)
 
 
-def _gap(relative: Floats, seeds: Ints, rows: Ints | None, comparisons: int) -> Gap:
+def _outlier_margin(differences: Floats, fits: int) -> float:
+    """Return how far the mean of some differences could move if outliers had been more common.
+
+    A learner that is fitted to an outlier may be wrong on all of that fit's queries. That is rare,
+    so the seeds may show it too seldom or never, and a t-test then favours the learner. The margin
+    is the effect of a few more fits whose queries all have the most extreme differences seen.
+    """
+    queries = len(differences) // fits
+    deviations = np.sort(differences - differences.mean())
+    extreme = max(-deviations[:queries].mean(), deviations[-queries:].mean())
+    ordinary = _ORDINARY_DEVIATIONS * abs(deviations).mean()
+    return float(_UNSEEN_FITS * max(extreme - ordinary, 0) / fits)
+
+
+def _gap(relative: Floats, seeds: Ints, rows: Ints | None, *, fits: int, comparisons: int) -> Gap:
     relative = np.where(abs(relative) > RELATIVE_FLOAT_ERROR, relative, 0.0)
     _, numbered = np.unique(seeds, return_inverse=True)
     signs = np.sign(np.bincount(numbered, relative))
+    margin = _outlier_margin(relative, fits)
     return Gap(
-        clustered_mean(relative, numbered, rows, comparisons=comparisons),
+        clustered_mean(relative, numbered, rows, comparisons=comparisons, margin=margin),
         seeds=len(signs),
         seeds_agree=len(signs) > 1 and abs(signs.sum()) == len(signs),
     )

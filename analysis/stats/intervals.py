@@ -90,14 +90,19 @@ def on_log_scale(estimate: Estimate) -> Estimate:
 
 
 def clustered_mean(
-    values: Floats, seeds: Ints, rows: Ints | None = None, *, comparisons: int = 1
+    values: Floats,
+    seeds: Ints,
+    rows: Ints | None = None,
+    *,
+    comparisons: int = 1,
+    margin: float = 0.0,
 ) -> Estimate:
     """Estimate the mean of values that are sorted by seed, with its 95% interval.
 
     Seeds are the replicates. A single seed is split into ten batches of steps instead. If the seeds
     are shuffles of one table, `rows` gives each value's row in it, so that more shuffles cannot
     narrow the interval below what the table's size allows. The interval and the p-value allow for
-    so many `comparisons`, by Bonferroni's rule.
+    so many `comparisons`, by Bonferroni's rule, and for a bias of up to `margin` either way.
     """
     from scipy.special import stdtr
 
@@ -122,8 +127,9 @@ def clustered_mean(
         if variance > between:
             degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)
     error = scale * math.sqrt(variance) / count
-    half = t_quantile(degrees, 1 - (1 - CONFIDENCE) / comparisons) * error
-    p_value = float(2 * stdtr(degrees, -abs(mean) / error)) if error else float(mean == 0)
+    half = t_quantile(degrees, 1 - (1 - CONFIDENCE) / comparisons) * error + margin
+    distance = max(abs(mean) - margin, 0.0)
+    p_value = float(2 * stdtr(degrees, -distance / error)) if error else float(distance == 0)
     return Estimate(mean, mean - half, mean + half, min(p_value * comparisons, 1.0))
 
 

@@ -47,11 +47,32 @@ def test_a_steady_gap_is_significant_although_the_seeds_differ_in_scale():
     )
     assert (found["against"], found["seeds"]) == ("linear", 3)
     assert found["relative_difference"] == pytest.approx(gaps.mean())
-    pairs_of_nine = 36
-    assert found["p_value"] == pytest.approx(pairs_of_nine * ttest_1samp(gaps, 0).pvalue)
     assert found["p_value"] < 0.05 < found["relative_low"]
-    chosen = report(contrast=[("average", "linear")]).contrasts
-    assert chosen["p_value"][0] == pytest.approx(ttest_1samp(gaps, 0).pvalue)
+    (alone,) = report(contrast=[("average", "linear")]).contrasts["p_value"]
+    pairs_of_nine = 36
+    assert found["p_value"] == pytest.approx(pairs_of_nine * alone)
+    assert 1 <= alone / ttest_1samp(gaps, 0).pvalue < 1.1  # The margin for outliers is small here.
+
+
+def rare_spikes(rng):
+    return regret.Concept(
+        features=lambda rng, n: rng.normal(size=(n, 3)),
+        target=lambda X: 3 * X[:, 1] + 100 * (X[:, 0] > 2.2),
+        noise=1.0,
+    )
+
+
+def test_a_learner_that_has_not_yet_been_fitted_to_an_outlier_does_not_beat_its_equal():
+    """The last target and a random one are equally good. Here no last one is a spike."""
+    design = {"sizes": [20, 50, 100, 200], "seeds": 20, "first_seed": 101}
+    results = study(regret.Plateau, datasets=[rare_spikes], learners="last,random", **design)
+    assert results.steps.filter(learner="last")["prediction"].max() < 50
+    gaps = by_seed(results, "random") - by_seed(results, "last")
+    assert ttest_1samp(gaps, 0).pvalue < 0.01
+    (found,) = results.contrasts.to_dicts()
+    assert found["p_value"] > 0.05
+    assert found["low"] < 0 < found["high"]
+    assert found["relative_low"] < 0 < found["relative_high"]
 
 
 def test_the_table_says_when_all_seeds_agree_but_are_too_few():
