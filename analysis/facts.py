@@ -60,6 +60,18 @@ class Design:
 
 
 @dataclass(frozen=True, kw_only=True)
+class TimeFacts:
+    """How a table's rows were put in time order."""
+
+    columns: list[str]
+    """The column of times, or a column of dates and one of times of day."""
+    is_reordered: bool
+    """False if the file was in time order already."""
+    period: str = ""
+    """What a lag counts, such as "1 day". It is empty if there are no lags, or they count rows."""
+
+
+@dataclass(frozen=True, kw_only=True)
 class TableFacts:
     """What a table was found to hold."""
 
@@ -70,6 +82,20 @@ class TableFacts:
     """The features that hold text."""
     gaps: int
     """The number of missing cells, which were filled."""
+    time: TimeFacts | None = None
+    """None if no column decided the order of the rows, or their lags."""
+    filled_lags: int = 0
+    """The number of lags that had no known target, and so took the latest known one."""
+    group: str = ""
+    """The column whose values divide the rows into streams, if there is one."""
+    groups: dict[int, str] = field(default_factory=dict)
+    """The value of that column for each seed."""
+    leaking_features: list[str] = field(default_factory=list)
+    """Features from which, together, the target can be computed almost exactly."""
+    row_counters: list[str] = field(default_factory=list)
+    """Features that only count the rows."""
+    sorted_share: float = 0.0
+    """The share of the rows that are sorted by the target, or 0 if that does not matter."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -101,6 +127,11 @@ class DatasetInfo:
     def is_table(self) -> bool:
         """True if the examples are a table's rows, and false if they are synthetic."""
         return self.kind in ("table", "diabetes")
+
+    @property
+    def has_groups(self) -> bool:
+        """True if each seed is one group of a table's rows."""
+        return bool(self.table and self.table.group)
 
     @property
     def has_drift(self) -> bool:
@@ -141,6 +172,16 @@ class ModelInfo:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SentPrompt:
+    """One of the prompts that a language model answered."""
+
+    dataset: str
+    step: int
+    system: str
+    text: str
+
+
+@dataclass(frozen=True, kw_only=True)
 class LearnerInfo:
     """What a learner is."""
 
@@ -165,6 +206,8 @@ class LearnerInfo:
     made_from: tuple[str, ...] = ()
     """For Hedge or a conformal learner, the learners whose predictions it uses."""
     model: ModelInfo | None = None
+    sent_prompt: SentPrompt | None = None
+    """None if the learner is no language model, or answered nothing, or ran in Regret 0.2."""
 
     @property
     def is_baseline(self) -> bool:

@@ -80,7 +80,7 @@ class TableSource:
 
     def online(self, seed: int, rows: int) -> Stream:
         order = self._permutation(seed) if self.shuffle else np.arange(self.size)
-        return self._stream(seed, order[:rows], seen=np.arange(len(order[:rows])))
+        return self.stream_of(seed, order[:rows], seen=np.arange(len(order[:rows])))
 
     def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
         return self.with_queries_after(seed, [rows], queries)
@@ -94,7 +94,7 @@ class TableSource:
         examples, held_out = order[: sizes[-1]], order[::-1][:queries]
         rows = np.concatenate([examples, np.tile(held_out, len(sizes))])
         seen = np.concatenate([np.arange(len(examples)), np.repeat(sizes, len(held_out))])
-        return self._stream(seed, rows, seen=seen)
+        return self.stream_of(seed, rows, seen=seen)
 
     def split(self, seed: int, rows: int) -> Stream:
         return self.with_queries(seed, rows, 1)
@@ -103,7 +103,7 @@ class TableSource:
         """Return the table's row indices in this seed's random order."""
         return np.random.RandomState(seed).permutation(self.size)
 
-    def _stream(self, seed: int, order: Ints, *, seen: Ints) -> Stream:
+    def stream_of(self, seed: int, order: Ints, *, seen: Ints) -> Stream:
         """Build a stream from the rows in `order`, filling in missing values and encoding text.
 
         The missing values of the stream's row i are filled in from its first `seen[i]` rows.

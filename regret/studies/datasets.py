@@ -3,6 +3,7 @@
 import inspect
 from dataclasses import replace
 from functools import partial
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
@@ -119,24 +120,32 @@ def _import_function(text: str) -> Any:
 
 
 def _load_diabetes(settings: StudySettings) -> TableSource:
-    selection = _selection(settings)
+    selection = selection_of(settings)
     if settings.data is not None:  # The columns that the study names are then the user's table's.
         selection = Selection(decimals=settings.decimals)
     return prepare(DIABETES, preparing.diabetes(), preparing.DIABETES_TARGET, selection)
 
 
 def _load_own_table(settings: StudySettings) -> TableSource:
-    data, target, selection = settings.data, settings.target, _selection(settings)
+    data, target = settings.data, settings.target
     if has_data_in_memory(settings):
-        column = (target or "y") if isinstance(data, tuple) else files.require_target(target)
-        return prepare("data", Sheet.of(as_frame(data, target)), column, selection)
-    path = Path(data).expanduser()
-    sheet = files.read(path, target, settings.encoding)
-    # Only a file format whose target comes first can be read with no target named.
-    return prepare(files.table_name(path), sheet, target or "1", selection)
+        name = "data"
+        target = (target or "y") if isinstance(data, tuple) else files.require_target(target)
+    else:
+        # Only a file format whose target comes first can be read with no target named.
+        name, target = files.table_name(Path(data)), target or "1"
+    return prepare(name, read_sheet(settings, data), target, selection_of(settings))
 
 
-def _selection(settings: StudySettings) -> Selection:
+def read_sheet(settings: StudySettings, data: Any) -> Sheet:
+    """Read the raw cells of a file, or of a table in memory, with the study's options."""
+    if not isinstance(data, str | PathLike):
+        return Sheet.of(as_frame(data, settings.target))
+    return files.read(Path(data).expanduser(), settings.target, settings.encoding)
+
+
+def selection_of(settings: StudySettings) -> Selection:
+    """Return the study's options for preparing its table."""
     conventions = ParseOptions(
         decimal_mark=settings.decimal_mark,
         date_format=settings.date_format,

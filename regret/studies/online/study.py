@@ -1,6 +1,7 @@
 """The online study: each example is predicted from those before it, and regret is summed."""
 
 from collections.abc import Sequence
+from functools import cache
 
 from analysis.run_data import RunData
 from analysis.stats.histories import MIN_GROWTH, first_judged
@@ -63,8 +64,8 @@ def draw_cases(settings: SimulateSettings, source: Source, notes: list[str]) -> 
 
 def cases_on(streams: Sequence[Stream], settings: SimulateSettings) -> list[Case]:
     """Return a case for each of one dataset's streams, which asks every step of it."""
-    questions = Questions.online(len(streams[0].y) - 1, settings.delay, settings.window)
-    return [Case(stream, questions) for stream in streams]
+    questions = cache(lambda steps: Questions.online(steps, settings.delay, settings.window))
+    return [Case(stream, questions(len(stream.y) - 1)) for stream in streams]
 
 
 def _notes(settings: SimulateSettings, source: Source, steps: int, seeds: range) -> list[str]:
