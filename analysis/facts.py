@@ -122,16 +122,13 @@ class DatasetInfo:
     """Only an online study records it."""
     table: TableFacts | None = None
     """None for synthetic data, and for a table in a run of Regret 0.1."""
+    has_groups: bool = False
+    """True if each seed is a group of the data's own rows, such as a shop or a session."""
 
     @property
     def is_table(self) -> bool:
         """True if the examples are a table's rows, and false if they are synthetic."""
         return self.kind in ("table", "diabetes")
-
-    @property
-    def has_groups(self) -> bool:
-        """True if each seed is one group of a table's rows."""
-        return bool(self.table and self.table.group)
 
     @property
     def has_drift(self) -> bool:
