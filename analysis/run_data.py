@@ -60,6 +60,7 @@ class Comparators:
     """The run's questions, with the generating function's `truth` and `truth_std`.
 
     `rounding_error` is how far from `truth` the rounding of the data may put a perfect learner.
+    `feature` is the query's only feature, for figures. It is NaN if there are several.
     """
     flexible: frozenset[str]
     """The datasets whose comparator would reach the true function, given enough data."""

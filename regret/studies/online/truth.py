@@ -17,11 +17,13 @@ def with_truth(data: RunData, streams: Sequence[Stream]) -> pl.DataFrame:
     by_seed, frames = {(stream.dataset, stream.seed): stream for stream in streams}, []
     for (dataset, seed), rows in partition(data.questions, "dataset", "seed").items():
         stream, steps = by_seed[dataset, seed], rows["step"].to_numpy()
+        has_one_feature = stream.X.shape[1] == 1
         frames.append(
             rows.with_columns(
                 truth=np.full(len(steps), np.nan) if stream.truth is None else stream.truth[steps],
                 truth_std=float(stream.noise),
                 rounding_error=_rounding_error(stream, data.datasets[dataset]),
+                feature=stream.X[steps, 0] if has_one_feature else np.full(len(steps), np.nan),
             )
         )
     return pl.concat(frames)
