@@ -64,13 +64,13 @@ def contrast(losses: LossArray, first: str, second: str, *, comparisons: int) ->
     shared = ~np.isnan(difference)
     if not shared.any():
         return None
-    lead = np.nansum(difference, axis=(0, 2)).cumsum()
+    lead = np.bincount(losses.step_index[shared], difference[shared]).cumsum()
     unsettled = np.flatnonzero(lead * np.sign(lead[-1]) <= 0)
     settled = None
     if lead[-1]:
         first_settled = unsettled[-1] + 1 if len(unsettled) else 0
         settled = int(losses.steps[first_settled])
-    seeds, rows = np.nonzero(shared)[0], None if losses.rows is None else losses.rows[shared]
+    seeds, rows = losses.seed_index[shared], None if losses.rows is None else losses.rows[shared]
     relative = difference / losses.scale(difference)
     fits = int(shared.any(axis=2).sum())
     margin = _outlier_margin(difference[shared], fits)

@@ -10,7 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from analysis.stats.intervals import Floats, Ints, clustered_variance, t_quantile
+from analysis.stats.curves import Curves
+from analysis.stats.intervals import Floats, Ints, clustered_variance, jackknife, t_quantile
 from analysis.stats.verdict import (
     MAX_EXPONENT,
     MIN_EXPONENT,
@@ -84,24 +85,53 @@ def classify_growth(
     values = np.atleast_2d(np.asarray(excess, dtype=float))
     if values.ndim != 2 or not values.size or not np.isfinite(values).all():
         raise ValueError("excess must be a non-empty array of seeds by steps, with no NaN or inf")
-    steps, growth = values.shape[1], fit_label(values)
+    (seeds, steps), growth = values.shape, fit_label(values)
     skipped = steps // 4 if skipped is None else skipped
-    if steps < MIN_STEPS or steps - skipped < _MIN_JUDGED_STEPS:
+    if not can_be_judged(steps, skipped):
         return growth
+    ids = None if rows is None else np.asarray(rows, dtype=np.int64)
+    verdict, exponent = judge_steps(
+        values.ravel(),
+        Curves.of_block(seeds, steps, ids),
+        np.full(seeds, skipped),
+        rounding=rounding,
+        limit_margin=np.full(values.size, limit_margin),
+        baselines=[baseline.ravel() for baseline in baselines],
+    )
+    value, low, high = exponent.finite() if exponent else (None, None, None)
+    return replace(growth, verdict=verdict, exponent=value, exponent_low=low, exponent_high=high)
 
-    ids = None if rows is None else np.atleast_2d(np.asarray(rows, dtype=np.int64))
-    exponent = _LateExcess(values, ids, skipped).exponent()
-    if exponent and limit_margin:
-        shifted = [_LateExcess(values + sign * limit_margin, ids, skipped) for sign in (-1, 1)]
-        exponent = _spanning(exponent, [each.exponent() for each in shifted])
+
+def can_be_judged(steps: int, skipped: int) -> bool:
+    """Return whether a stream is long enough for a verdict that skips some of its first steps."""
+    return steps >= MIN_STEPS and steps - skipped >= _MIN_JUDGED_STEPS
+
+
+def judge_steps(
+    excess: Floats,
+    curves: Curves,
+    skipped: Ints,
+    *,
+    rounding: float,
+    limit_margin: Floats,
+    baselines: Sequence[Floats],
+) -> tuple[Verdict, Exponent | None]:
+    """Return the verdict and α, as `classify_growth` does, for streams of any lengths.
+
+    `skipped` has a number for each stream, and the other arrays have a value for each step.
+    """
+    fit = _ExponentFit(curves, skipped)
+    exponent = fit.exponent(excess)
+    if exponent and limit_margin.any():
+        shifted = [fit.exponent(excess + sign * limit_margin) for sign in (-1, 1)]
+        exponent = _spanning(exponent, shifted)
     if exponent:
-        of_baselines = [_LateExcess(baseline, ids, skipped).exponent() for baseline in baselines]
+        of_baselines = [fit.exponent(baseline) for baseline in baselines]
         easing = max([0, *(1 - _value_or_lowest(each) for each in of_baselines if each)])
         exponent = exponent._replace(high=exponent.high + easing)
-    flat = is_flat_by_steps(values + limit_margin, ids, rounding=rounding)
-    verdict = verdict_of(exponent, flat=flat, looks_flat=growth.late_excess <= rounding)
-    value, low, high = exponent.finite() if exponent and not flat else (None, None, None)
-    return replace(growth, verdict=verdict, exponent=value, exponent_low=low, exponent_high=high)
+    flat = is_flat_by_steps(excess + limit_margin, curves, rounding=rounding)
+    looks_flat = excess[curves.after(curves.lengths // 2)].mean() <= rounding
+    return verdict_of(exponent, flat=flat, looks_flat=looks_flat), None if flat else exponent
 
 
 def fit_label(excess: Floats) -> Growth:
@@ -139,44 +169,54 @@ def log_binned_means(values: Floats) -> tuple[Floats, Floats]:
     return middles, np.add.reduceat(values, starts) / sizes
 
 
-def is_flat_by_steps(values: Floats, rows: Ints | None, *, rounding: float = 0.0) -> bool:
-    """Return True if the excess loss over the last half is shown to be at most `rounding`.
+def is_flat_by_steps(values: Floats, curves: Curves, *, rounding: float = 0.0) -> bool:
+    """Return True if the excess loss over each stream's last half is shown to be within `rounding`.
 
     Outliers are not clipped here, because a rare large loss is regret like any other.
     """
-    steps = values.shape[1]
-    after_start, late = values[:, steps // 4 :], values[:, steps // 2 :]
-    if steps < MIN_STEPS or after_start.size < MIN_PREDICTIONS_FOR_FLAT:
+    after_start = values[curves.after(curves.lengths // 4)]
+    if curves.lengths.max() < MIN_STEPS or after_start.size < MIN_PREDICTIONS_FOR_FLAT:
         return False
     if not after_start.any():  # The learner's losses equal the comparator's.
         return True
+    is_late = curves.after(curves.lengths // 2)
+    late = values[is_late]
     scale = abs(late).max() or 1
-    error = _standard_error(
-        (late - late.mean()) / scale, None if rows is None else rows[:, steps // 2 :]
-    )
+    margin = _margin_of_error((late - late.mean()) / scale, curves.where(is_late), fitted=1)
     return is_flat(
-        upper_bound=late.mean() + t_quantile(late.shape[1] - 1) * error * scale / late.size,
+        upper_bound=late.mean() + margin * scale / late.size,
         largest=after_start.max(),
         count=late.size,
         rounding=rounding,
     )
 
 
-def _standard_error(terms: Floats, rows: Ints | None) -> float:
-    """Return the standard error of a sum over seeds and steps.
+def _standard_error(terms: Floats, curves: Curves) -> float:
+    """Return the standard error of a sum over streams and steps.
 
     It is the largest of the errors given by several ways of clustering the terms.
     """
-    seeds, steps = terms.shape
-    seed, step = np.mgrid[:seeds, :steps]
-    # Terms may be correlated within a block of steps, a seed, or a row that shuffles share.
-    variances = [float((terms**2).sum())]
-    variances.append(clustered_variance(terms, seed * steps + step // math.isqrt(steps)))
-    if seeds > 1:
-        variances.append(clustered_variance(terms, seed) * seeds / (seeds - 1))
-    if rows is not None:
-        variances.append(clustered_variance(terms, rows))
+    stream, stretch_lengths = curves.stream, np.sqrt(curves.lengths).astype(np.int64)
+    # Terms may be correlated within a stretch of steps, a stream, or a row that shuffles share.
+    stretches = curves.starts[stream] + curves.position // stretch_lengths[stream]
+    variances = [float(terms @ terms), clustered_variance(terms, stretches)]
+    if len(curves.lengths) > 1:
+        variances.append(jackknife(terms, stream)[0])
+    if curves.rows is not None:
+        variances.append(clustered_variance(terms, curves.rows))
     return math.sqrt(max(variances))
+
+
+def _margin_of_error(terms: Floats, curves: Curves, *, fitted: int) -> float:
+    """Return half the width of a sum's 95% interval, after so many parameters were `fitted`.
+
+    Groups may differ in how a learner fares on them, so they also count as the replicates.
+    """
+    margin = t_quantile(curves.lengths.max() - fitted) * _standard_error(terms, curves)
+    if not curves.are_groups or len(curves.lengths) == 1:
+        return margin
+    variance, degrees = jackknife(terms, curves.stream)
+    return max(margin, t_quantile(degrees) * math.sqrt(variance))
 
 
 def _fit_curves(regret: Floats) -> dict[str, Fit]:
@@ -196,42 +236,37 @@ def _fit_curves(regret: Floats) -> dict[str, Fit]:
     return fits
 
 
-class _LateExcess:
-    """The excess losses after the skipped steps, from which the exponent α is estimated.
+class _ExponentFit:
+    """Estimates the exponent α from the steps that follow each stream's skipped ones.
 
-    Each seed's most extreme value is clipped to its second most extreme.
+    The model is excess = c t^(α−1), with one c per stream, fitted by quasi-Poisson likelihood. That
+    amounts to matching the mean of ln t weighted by excess, so some values may be negative. A step
+    is compared only with its own stream's, so a stream that ends early cannot pass for a change.
     """
 
-    def __init__(self, values: Floats, rows: Ints | None, skipped: int) -> None:
-        excess = values[:, skipped:]
-        runner_up = np.partition(abs(excess), -2, axis=1)[:, -2:-1]
-        self.excess = excess.clip(-runner_up, runner_up) / (runner_up.max() or 1)
-        steps = excess.shape[1]
-        self.log_t = np.log(np.arange(skipped + 1.0, skipped + steps + 1))
-        self.quantile = t_quantile(steps - 2)
-        self._rows = None if rows is None else rows[:, skipped:]
+    def __init__(self, curves: Curves, skipped: Ints) -> None:
+        self._is_judged = curves.after(skipped)
+        self._curves = curves.where(self._is_judged)
+        ends = curves.lengths + 0.5
+        self._log_t = np.log((curves.position + 1) / ends[curves.stream])[self._is_judged]
+        self._centres = _mean_log_t(np.log(ends / (skipped + 0.5)))
 
-    def exponent(self) -> Exponent | None:
-        """Estimate α and its interval, or return None unless the excess is clearly positive.
-
-        The model is excess = c t^(α−1), with one c per seed, fitted by quasi-Poisson likelihood.
-        That amounts to matching the mean of ln t weighted by excess, so some values may be
-        negative.
-        """
-        sizes = abs(self.excess).mean(axis=1, keepdims=True)
-        excess, log_t = self.excess / np.where(sizes > 0, sizes, 1), self.log_t
+    def exponent(self, values: Floats) -> Exponent | None:
+        """Estimate α and its interval, or return None unless the excess is clearly positive."""
+        curves, log_t = self._curves, self._log_t
+        clipped = self._without_extremes(values[self._is_judged])
+        sizes = curves.means(abs(clipped))
+        excess = clipped / np.where(sizes > 0, sizes, 1)
         total = excess.sum()
-        if self.excess.sum() <= 0 or total <= 3 * _standard_error(
-            excess - excess.mean(), self._rows
-        ):
+        if clipped.sum() <= 0 or total <= 3 * _standard_error(excess - excess.mean(), curves):
             return None
-        thinned = log_t[len(log_t) // 4000 :: len(log_t) // 2000 + 1]
-        shapes = np.exp(np.outer(_EXPONENTS - 1, thinned - log_t[-1]))
-        centres = shapes @ thinned / shapes.sum(axis=1)
-        centre = (excess @ log_t).sum() / total
-        shape = np.exp((np.interp(centre, centres, _EXPONENTS) - 1) * (log_t - log_t[-1]))
-        residuals = excess - excess.sum(axis=1, keepdims=True) * shape / shape.sum()
-        margin = self.quantile * _standard_error(residuals * (log_t - centre), self._rows) / total
+        centres = np.maximum.accumulate(self._centres @ curves.sums(excess) / total)
+        centre = excess @ log_t / total
+        shape = np.exp((np.interp(centre, centres, _EXPONENTS) - 1) * log_t)
+        shape /= curves.means(shape)
+        residuals = excess - curves.means(excess) * shape
+        terms = residuals * (log_t - curves.means(shape * log_t))
+        margin = _margin_of_error(terms, curves, fitted=2) / total
         ends = centre + np.array([0, -margin, margin])
         alpha, low, high = np.interp(ends, centres, _EXPONENTS, -math.inf, math.inf).tolist()
         if low == math.inf or high == -math.inf:  # It is far beyond linear, or far below ln t.
@@ -239,3 +274,22 @@ class _LateExcess:
         if math.isinf(low) and math.isinf(high):
             return None
         return Exponent(alpha if math.isfinite(alpha) else None, low, high)
+
+    def _without_extremes(self, excess: Floats) -> Floats:
+        """Clip each stream's most extreme value to its second most extreme."""
+        curves, sizes = self._curves, abs(excess)
+        largest = np.maximum.reduceat(sizes, curves.starts)
+        is_largest = sizes == largest[curves.stream]
+        others = np.maximum.reduceat(np.where(is_largest, 0, sizes), curves.starts)
+        runner_up = np.where(curves.sums(1.0 * is_largest) > 1, largest, others)[curves.stream]
+        return np.asarray(excess.clip(-runner_up, runner_up) / (runner_up.max() or 1))
+
+
+def _mean_log_t(spans: Floats) -> Floats:
+    """Return the mean of ln t weighted by t^(α−1), for each of `_EXPONENTS` and each stream.
+
+    A stream's ln t runs from minus its span to zero. An integral stands for the sum over steps.
+    """
+    rates = np.outer(_EXPONENTS, spans)
+    rates[abs(rates) < 1e-6] = 1e-6  # The formula has a removable singularity at zero.
+    return np.asarray(spans * (1 / np.expm1(rates) - 1 / rates))

@@ -41,6 +41,19 @@ def clustered_variance(residuals: Floats, clusters: Ints) -> float:
     return float(sums @ sums)
 
 
+def jackknife(residuals: Floats, clusters: Ints) -> tuple[float, float]:
+    """Return the variance of a sum of residuals from a mean, and its degrees of freedom.
+
+    A large cluster pulls the mean towards its own, which the jackknife allows for. The degrees are
+    one less than the effective number of clusters, which is their number if all are equally large.
+    """
+    sizes = np.bincount(clusters)
+    shares, sums = sizes[sizes > 0] / len(clusters), np.bincount(clusters, residuals)[sizes > 0]
+    variance = ((sums / (1 - shares)) ** 2).sum() * (len(shares) - 1) / len(shares)
+    effective = (shares**2).sum() ** 2 / (shares**4).sum()
+    return float(variance), max(float(effective) - 1, 1.0)
+
+
 def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
     """Estimate the mean of an array of seeds by steps, with its 95% interval. NaN is ignored.
 
@@ -54,8 +67,10 @@ def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
     return clustered_mean(values[present], seeds, None if rows is None else rows[present])
 
 
-def ratio_interval(above: Floats, below: Floats, rows: Ints | None = None) -> Estimate | None:
-    """Estimate the ratio of the means of two arrays of seeds by steps, by the delta method.
+def ratio_interval(
+    above: Floats, below: Floats, seeds: Ints, rows: Ints | None = None
+) -> Estimate | None:
+    """Estimate the ratio of the means of two arrays that are sorted by seed, by the delta method.
 
     Return None unless the denominator is clearly above zero, since the ratio could be anything.
     """
@@ -64,7 +79,7 @@ def ratio_interval(above: Floats, below: Floats, rows: Ints | None = None) -> Es
         return None
     ratio = above.mean() / denominator
     residuals = (above - ratio * below) / denominator
-    mean, _, high, _ = mean_interval(residuals, rows)
+    mean, _, high, _ = clustered_mean(residuals, seeds, rows)
     if high is None:
         return Estimate(float(ratio))
     # A seed that outweighs the others pulls the ratio to its own, which hides the seeds' spread.
@@ -116,8 +131,12 @@ def clustered_mean(
     if scale == 0:
         return Estimate(mean, mean, mean, float(mean == 0))
     residuals /= scale
-    degrees = float(np.count_nonzero(np.bincount(clusters)) - 1)
-    variance = between = clustered_variance(residuals, clusters) * (degrees + 1) / degrees
+    if seeds[0] == seeds[-1]:
+        degrees = _BATCHES - 1.0
+        between = clustered_variance(residuals, clusters) * _BATCHES / degrees
+    else:
+        between, degrees = jackknife(residuals, clusters)
+    variance = between
     if rows is not None:
         # Two-way clustering (Cameron, Gelbach and Miller, 2011), with Satterthwaite's
         # approximation for the degrees of freedom.

@@ -1,26 +1,25 @@
 """One dataset's losses as arrays, with their means, and ranks on shared predictions."""
 
 import statistics
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 
 from analysis.losses import Loss, loss_of
+from analysis.stats.curves import Curves, Mask, largest_horizon
 from analysis.stats.intervals import (
     RELATIVE_FLOAT_ERROR,
     Estimate,
     Floats,
     Ints,
-    mean_interval,
+    clustered_mean,
     on_log_scale,
 )
 from analysis.stats.steps import partition
 
-Mask = NDArray[np.bool_]
 MAX_INVALID_SHARE = 0.1
 """A learner with a larger share of invalid steps gets no label or rank on that dataset."""
 _MIN_PREDICTIONS_FOR_SCALE = 10
@@ -47,25 +46,46 @@ class Ranking(NamedTuple):
 class LossArray:
     """Every learner's losses on one dataset, as arrays of seeds by steps by queries.
 
-    A missing prediction is NaN.
+    A missing prediction is NaN. Groups may differ widely in length, so they are laid end to end in
+    arrays of 1 by all their steps by 1. `seed_index` and `step_index` serve for either layout.
     """
 
     def __init__(
-        self, questions: pl.DataFrame, steps: pl.DataFrame, loss_name: Loss, *, drop_runs: bool
+        self,
+        questions: pl.DataFrame,
+        steps: pl.DataFrame,
+        loss_name: Loss,
+        *,
+        drop_runs: bool,
+        has_groups: bool = False,
     ) -> None:
         """Arrange one dataset's scored steps into arrays.
 
         With `drop_runs`, one invalid step removes a learner's whole seed, as in the paper.
         """
         self.dataset: str = questions["dataset"][0]
-        self.questions = questions
+        self.questions, self.has_groups = questions, has_groups
         self._axes = [np.unique(questions[axis].to_numpy()) for axis in ("seed", "step", "query")]
-        self._shape = [len(axis) for axis in self._axes]
+        self._grid = tuple(len(axis) for axis in self._axes)
+        self.seeds: Ints = self._axes[0]
         self.steps: Ints = self._axes[1]
+        self._asked = np.sort(self._places_in_grid(questions)) if has_groups else None
+        self._shape = self._grid if self._asked is None else (1, len(self._asked), 1)
+        places = (
+            np.indices(self._grid, sparse=True)
+            if self._asked is None
+            else (np.unravel_index(self._asked.reshape(self._shape), self._grid))
+        )
+        self.seed_index: Ints = np.broadcast_to(places[0], self._shape)
+        """For each place in the arrays, the index of its seed in `seeds`."""
+        self.step_index: Ints = np.broadcast_to(places[1], self._shape)
+        """For each place in the arrays, the index of its step in `steps`."""
         self.rows: Ints | None = None
         """The table row behind each prediction, or None for synthetic data."""
         if not questions["row"].has_nulls():
             self.rows = np.nan_to_num(self.to_array(questions, questions["row"])).astype(np.int64)
+        self.has_no_examples: Mask = self.to_array(questions, questions["average"].is_nan()) == 1
+        """True for a question with an empty history, which a fitted learner is not asked."""
         error = self.to_array(questions, questions["average"] - questions["target"])
         self.average_loss: Floats = loss_of(error, loss_name)
         """The loss of the running mean, whether or not it is among the learners."""
@@ -78,22 +98,46 @@ class LossArray:
             learner = str(name)
             loss = self.to_array(rows, rows["loss"])
             invalid = self.to_array(rows, rows["status"] == "invalid") == 1
-            self._reached[learner] = np.asarray((~np.isnan(loss)).any(axis=2))
+            self._reached[learner] = np.asarray((~self._gaps(loss)).any(axis=2))
             if drop_runs:
-                loss[invalid.any(axis=(1, 2))] = np.nan
+                loss[np.isin(self.seed_index, self.seed_index[invalid])] = np.nan
             self.loss[learner], self.invalid[learner] = loss, int(invalid.sum())
             if np.isnan(loss).all() or (
                 not drop_runs and invalid.sum() > MAX_INVALID_SHARE * len(rows)
             ):
                 self.unreliable.add(learner)
 
-    def to_array(self, frame: pl.DataFrame, column: pl.Series) -> Floats:
-        """Arrange a column of `frame` by seed, step and query, with NaN where it has no row."""
-        values = np.full(self._shape, np.nan)
+    def _places_in_grid(self, frame: pl.DataFrame) -> Ints:
+        """Return each row's place in a flattened array of all seeds by steps by queries."""
         axes = zip(self._axes, ("seed", "step", "query"), strict=True)
-        at = tuple(axis.searchsorted(frame[name].to_numpy()) for axis, name in axes)
-        values[at] = column.to_numpy()
+        at = [axis.searchsorted(frame[name].to_numpy()) for axis, name in axes]
+        return np.asarray(np.ravel_multi_index(at, self._grid))
+
+    def to_array(self, frame: pl.DataFrame, column: pl.Series) -> Floats:
+        """Arrange a column of `frame` as the losses are, with NaN where it has no row."""
+        values, places = np.full(self._shape, np.nan), self._places_in_grid(frame)
+        if self._asked is not None:
+            places = self._asked.searchsorted(places)
+        values.ravel()[places] = column.to_numpy()
         return values
+
+    def _gaps(self, loss: Floats) -> Mask:
+        """Mask the predictions that a learner lacks, except for want of any example."""
+        is_missing = np.isnan(loss)
+        needs_examples = is_missing[self.has_no_examples].all()
+        return is_missing & ~self.has_no_examples if needs_examples else is_missing
+
+    def curves(self, learner: str) -> Curves:
+        """Select the steps of an online study over which a learner's regret is measured.
+
+        Each group counts up to its first gap. Seeds are meant to be equally long, so of them only
+        the largest block without a gap counts.
+        """
+        rows = None if self.rows is None else self.rows.ravel()
+        seeds = self.seed_index.ravel()
+        every = Curves(np.arange(len(seeds)), seeds, rows, are_groups=self.has_groups)
+        unbroken = every.until_first(self._gaps(self.loss[learner]).ravel())
+        return unbroken if self.has_groups else unbroken.largest_block()
 
     @cached_property
     def reliable(self) -> list[str]:
@@ -102,11 +146,11 @@ class LossArray:
 
     def estimate(self, values: Floats, at: Any = np.s_[:]) -> Estimate | None:
         """Estimate the mean of `values` over the steps `at`, or return None if all are NaN."""
-        values, seeds = values[:, at], len(values)
-        if np.isnan(values).all():
+        present = ~np.isnan(values[:, at])
+        if not present.any():
             return None
-        rows = None if self.rows is None else self.rows[:, at].reshape(seeds, -1)
-        return mean_interval(values.reshape(seeds, -1), rows)
+        rows = None if self.rows is None else self.rows[:, at][present]
+        return clustered_mean(values[:, at][present], self.seed_index[:, at][present], rows)
 
     def mean_loss(self, loss: Floats, at: Any = np.s_[:]) -> Estimate | None:
         """Estimate the mean of some losses, with an interval that cannot reach below zero."""
@@ -115,7 +159,7 @@ class LossArray:
 
     def relative_loss(self, learner: str, at: Any = np.s_[:]) -> Estimate | None:
         """Estimate the mean over seeds of a learner's loss divided by the running mean's."""
-        loss = self.loss[learner]
+        loss = np.where(self.has_no_examples, np.nan, self.loss[learner])
         has_loss = ~np.isnan(loss[:, at])
         if not has_loss.any() or not self.average_loss[:, at][has_loss].any():
             return None
@@ -133,18 +177,24 @@ class LossArray:
     def scale(self, values: Floats, at: Any = np.s_[:]) -> Floats:
         """Return the running mean's loss on each seed, over those steps `at` that have `values`.
 
-        If a seed has too few predictions to show that, all get the mean over the seeds.
-        The result has the axes of `values`, and is never zero.
+        Seeds with too few predictions to show that share their mean, and if even together they have
+        too few, it is at least the mean over all. The result is never zero, and has the first two
+        axes of `values`.
         """
         has_values = ~np.isnan(values[:, at]).all(axis=2, keepdims=True)
         average_loss = self.average_loss[:, at]
         counted = has_values & ~np.isnan(average_loss)
-        totals = np.where(counted, average_loss, 0).sum(axis=(1, 2), keepdims=True)
-        counts = counted.sum(axis=(1, 2), keepdims=True)
-        is_unclear = (counts > 0) & ((counts < _MIN_PREDICTIONS_FOR_SCALE) | (totals == 0))
-        if is_unclear.any():
-            return np.full(totals.shape, totals.sum() / counts.sum() or 1.0)
-        return np.where(counts > 0, totals / counts.clip(1), 1.0)
+        seeds = self.seed_index[:, at][counted]
+        totals = np.bincount(seeds, average_loss[counted], minlength=len(self.seeds)).astype(float)
+        counts = np.bincount(seeds, minlength=len(self.seeds))
+        scales = totals / counts.clip(1)
+        is_unclear = (counts < _MIN_PREDICTIONS_FOR_SCALE) | (totals == 0)
+        count = counts[is_unclear].sum()
+        shared = totals[is_unclear].sum() / max(count, 1)
+        if count < _MIN_PREDICTIONS_FOR_SCALE or shared == 0:
+            shared = max(shared, totals.sum() / max(counts.sum(), 1))
+        scales[is_unclear] = shared or 1.0
+        return np.asarray(scales[self.seed_index[..., :1]])
 
     def shared(self, learners: Iterable[str], at: Any = np.s_[:]) -> tuple[list[str], Mask]:
         """Return the learners that have predictions in common, and a mask of those predictions.
@@ -219,16 +269,30 @@ def largest_complete_block(values: Floats) -> tuple[Mask, int]:
     Return a mask of the block's seeds, and its number of steps.
     """
     lengths = (np.cumsum(np.isnan(values), axis=1) == 0).sum(axis=1)
-    horizon = max(np.unique(lengths), key=lambda steps: steps * (lengths >= steps).sum())
-    return lengths >= horizon, int(horizon)
+    horizon = largest_horizon(lengths)
+    return lengths >= horizon, horizon
 
 
 def loss_arrays(
-    questions: pl.DataFrame, steps: pl.DataFrame, loss: Loss, *, drop_runs: bool
+    questions: pl.DataFrame,
+    steps: pl.DataFrame,
+    loss: Loss,
+    *,
+    drop_runs: bool,
+    grouped: Collection[str] = (),
 ) -> Sequence[LossArray]:
-    """Build a `LossArray` for each dataset, in the order of `questions`."""
+    """Build a `LossArray` for each dataset, in the order of `questions`.
+
+    `grouped` names the datasets whose seeds are groups.
+    """
     by_dataset = partition(steps, "dataset")
     return [
-        LossArray(rows, by_dataset.get(dataset, steps.clear()), loss, drop_runs=drop_runs)
-        for dataset, rows in partition(questions, "dataset").items()
+        LossArray(
+            rows,
+            by_dataset.get((name,), steps.clear()),
+            loss,
+            drop_runs=drop_runs,
+            has_groups=name in grouped,
+        )
+        for (name,), rows in partition(questions, "dataset").items()
     ]

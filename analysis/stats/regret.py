@@ -1,23 +1,22 @@
 """Measuring each learner's regret on a dataset, and judging how that regret grows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
 
 from analysis.facts import Design
 from analysis.losses import Loss, loss_of
+from analysis.stats.curves import Curves, Mask
 from analysis.stats.evidence import LateSteps, agree_with_regret, choose_judgement
-from analysis.stats.growth import Growth, classify_growth, fit_label, is_flat_by_steps
+from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
 from analysis.stats.histories import first_judged
-from analysis.stats.intervals import Estimate, Floats, Ints, mean_interval, ratio_interval
+from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, ratio_interval
 from analysis.stats.limit import Limit
-from analysis.stats.loss_array import LossArray, Mask, largest_complete_block
+from analysis.stats.loss_array import LossArray
 from analysis.stats.probe_judges import ProbeJudge
-from analysis.stats.verdict import Exponent, Judgement
+from analysis.stats.verdict import Judgement
 
-Block = tuple[Mask, slice]
-"""Selects some seeds, and their first steps, from an array of seeds by steps."""
 _MIN_EXACT_PREDICTIONS = 60
 """After so many exact predictions in a row, the rule of three puts misses at under 5%."""
 
@@ -27,15 +26,18 @@ class Regret:
     """A learner's loss relative to the comparator's, on one dataset."""
 
     excess: Floats
-    """The learner's loss minus the comparator's, by seed and step."""
+    """The learner's loss minus the comparator's, by seed and step of the curve's block."""
     final: Estimate
-    """The cumulative regret at the last step, averaged over seeds."""
+    """The cumulative regret at each stream's last step, averaged over the streams."""
     late_excess: float
-    """The mean excess loss over the last half of the steps."""
+    """The mean excess loss over the last half of each stream's steps."""
     average_late_excess: float
     """The running mean's excess loss over the same steps, which gives the scale."""
     level: Estimate | None
-    """The ratio of those two, or None if the running mean's is not clearly above zero."""
+    """The ratio of those two, or None if the running mean's is not clearly above zero.
+
+    Groups are first put on one scale, that of the running mean's loss.
+    """
 
     def cumulative(self) -> Floats:
         """Return the cumulative regret by seed and step."""
@@ -50,30 +52,58 @@ class Assessment:
     growth: Growth
     """The fits to the run's own steps, which include the paper's label."""
     excess: Floats
-    """The excess loss over the comparator's limit, by seed and step."""
+    """The excess loss over the comparator's limit, by seed and step of the curve's block."""
     max_probes: int | None
     """The maximum number of probes that the curve could have, or None if there is no limit."""
 
 
 @dataclass(frozen=True)
 class OnlineCurve:
-    """One learner's results on one dataset, over its largest gap-free block of seeds and steps."""
+    """One learner's results on one dataset, over its streams' steps up to any gap.
+
+    Figures and the paper's label are of a *block*: some streams, over steps that all of them have.
+    A mean over changing streams would bend where one ends. Unless the streams are groups, the block
+    is all that there is.
+    """
 
     steps: Floats
     """The number of each step in the block."""
     loss: Floats
-    """The learner's loss by seed and step."""
+    """The learner's loss by seed and step of the block."""
+    lengths: Ints
+    """The number of steps in each stream, whether or not it is in the block."""
+    late_loss: float | None = None
+    """The mean loss over the last half of each stream's steps."""
     regret: Regret | None = None
-    """The regret is None if the block is empty or the dataset has no comparator."""
+    """The regret is None if there are no steps or the dataset has no comparator."""
     assessment: Assessment | None = None
     """The assessment is None if there is no regret, or if too many steps were invalid."""
 
 
 def loss_curve(losses: LossArray, learner: str) -> OnlineCurve:
     """Return a learner's losses, with no regret, for a dataset that has no comparator."""
-    all_losses = losses.loss[learner][..., 0]
-    seeds, horizon = largest_complete_block(all_losses)
-    return OnlineCurve(losses.steps[:horizon].astype(float), all_losses[seeds, :horizon])
+    return _loss_curve(losses, learner, losses.curves(learner))
+
+
+def _loss_curve(losses: LossArray, learner: str, curves: Curves) -> OnlineCurve:
+    if not len(curves.cells):
+        return OnlineCurve(np.empty(0), np.empty((0, 0)), curves.lengths)
+    loss, block = losses.loss[learner], curves.largest_block()
+    late = _last_half(curves).take(loss)
+    return OnlineCurve(
+        steps=_by_seed_and_step(block, losses.steps[losses.step_index]).mean(axis=0),
+        loss=_by_seed_and_step(block, loss),
+        lengths=curves.lengths,
+        late_loss=None if np.isnan(late).all() else float(np.nanmean(late)),
+    )
+
+
+def _last_half(curves: Curves) -> Curves:
+    return curves.where(curves.after(curves.lengths // 2))
+
+
+def _by_seed_and_step(block: Curves, array: Floats | Ints) -> Floats:
+    return block.take(array).reshape(len(block.lengths), -1)
 
 
 class RegretEstimator:
@@ -85,94 +115,127 @@ class RegretEstimator:
         self._losses, self._window, self._loss, self._judge = losses, design.window, loss, judge
         self._float_error = limit.float_error
 
-        def by_seed_and_step(column: str) -> Floats:
-            return losses.to_array(limit.steps, limit.steps[column])[..., 0]
+        def as_array(column: str) -> Floats:
+            return losses.to_array(limit.steps, limit.steps[column])
 
-        self._targets = by_seed_and_step("target")
-        self._comparator_loss = by_seed_and_step("comparator_loss")
-        self._limit_loss = by_seed_and_step("limit_loss")
-        self._limit_margin = by_seed_and_step("limit_margin")
-        self._rounding = by_seed_and_step("rounding")
-        self._average_loss = losses.average_loss[..., 0]
+        self._targets = losses.to_array(losses.questions, losses.questions["target"])
+        self._comparator_loss = as_array("comparator_loss")
+        self._limit_loss = as_array("limit_loss")
+        # So that no group outweighs the others in a verdict merely by the size of its targets.
+        self._scale = losses.scale(losses.average_loss) if losses.has_groups else 1.0
+        self._limit_margin = as_array("limit_margin") / self._scale
+        self._rounding = as_array("rounding") / self._scale
         self._baselines = self._difficulty_baselines()
 
     def curve(self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame) -> OnlineCurve:
         """Return a learner's loss, regret and verdict, given its scored steps and usable probes."""
-        all_losses = self._losses.loss[learner][..., 0]
-        seeds, horizon = largest_complete_block(all_losses)
-        block = np.s_[seeds, :horizon]
-        loss, step_numbers = all_losses[block], self._losses.steps[:horizon].astype(float)
-        if not horizon:
-            return OnlineCurve(step_numbers, loss)
-        regret = self._regret(loss, block)
+        loss, curves = self._losses.loss[learner], self._losses.curves(learner)
+        curve = _loss_curve(self._losses, learner, curves)
+        with_examples = curves.where(curves.take(self._losses.has_no_examples) == 0)
+        if not len(with_examples.cells):
+            return curve
+        # With no examples, a fitted learner or comparator has no loss, and there is no excess.
+        excess, block = np.nan_to_num(loss - self._comparator_loss), curves.largest_block()
+        curve = replace(curve, regret=self._regret(excess, curves, block, with_examples))
         if learner in self._losses.unreliable:
-            return OnlineCurve(step_numbers, loss, regret)
+            return curve
 
         by_probes = self._judge.judge(probes, steps) if self._judge else None
-        over_limit = self._without_float_error(loss - self._limit_loss[block])
-        by_steps, is_table = self._judge_steps(over_limit, block), self._losses.rows is not None
+        over_limit = np.nan_to_num(loss - self._limit_loss)
+        judged = self._judged_steps(with_examples)
+        by_steps, is_table = self._judge_steps(over_limit, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
+        seeds, horizon = curve.loss.shape
         assessment = Assessment(
-            judgement=agree_with_regret(judgement, self._late_steps(loss, over_limit, block)),
-            growth=fit_label(self._without_float_error(regret.excess)),
-            excess=over_limit,
-            max_probes=self._judge.max_probes(horizon, len(loss)) if self._judge else 0,
+            judgement=agree_with_regret(judgement, self._late_steps(loss, judged)),
+            growth=fit_label(_by_seed_and_step(block, self._without_float_error(excess))),
+            excess=_by_seed_and_step(block, self._without_float_error(over_limit)),
+            max_probes=self._judge.max_probes(horizon, seeds) if self._judge else 0,
         )
-        return OnlineCurve(step_numbers, loss, regret, assessment)
+        return replace(curve, assessment=assessment)
 
-    def _regret(self, loss: Floats, block: Block) -> Regret:
-        horizon, rows = loss.shape[1], self._table_rows(block)
-        excess, late = loss - self._comparator_loss[block], np.s_[:, horizon // 2 :]
-        of_average = (self._average_loss - self._comparator_loss)[block][late]
+    def _regret(
+        self, excess: Floats, curves: Curves, block: Curves, with_examples: Curves
+    ) -> Regret:
+        if curves.are_groups and len(curves.lengths) > 1:
+            totals = curves.sums(curves.take(excess))
+            final = clustered_mean(totals, np.arange(len(totals)))
+        else:
+            final = clustered_mean(curves.take(excess) * curves.reach, curves.stream, curves.rows)
+        late = _last_half(with_examples)
+        of_average = self._losses.average_loss - self._comparator_loss
         return Regret(
-            excess=excess,
-            final=mean_interval(excess * horizon, rows),
-            late_excess=excess[late].mean(),
-            average_late_excess=of_average.mean(),
+            excess=_by_seed_and_step(block, excess),
+            final=final,
+            late_excess=late.take(excess).mean(),
+            average_late_excess=late.take(of_average).mean(),
             level=ratio_interval(
-                self._without_float_error(excess[late]),
-                self._without_float_error(of_average),
-                None if rows is None else rows[late],
+                self._scaled(excess, late), self._scaled(of_average, late), late.stream, late.rows
             ),
         )
 
-    def _judge_steps(self, over_limit: Floats, block: Block) -> Judgement:
-        """Judge a curve by the run's own steps, from where its window, if any, is full."""
-        horizon = over_limit.shape[1]
-        first = first_judged(horizon, self._window)
-        skipped = (self._window or 0) if first is None else first
-        numbers = self._losses.steps[[max(skipped - 1, 0), horizon - 1]].tolist()
-        if first is None:
-            return Judgement("inconclusive", None, "steps", *numbers)
-        growth = classify_growth(
-            over_limit,
-            self._table_rows(block),
-            skipped=first,
-            rounding=self._rounding[block].mean(),
-            limit_margin=abs(self._limit_margin[block][:, first:].mean()),
-            baselines=[baseline[block] for baseline in self._baselines],
-        )
-        exponent = Exponent.from_finite(growth.exponent, growth.exponent_low, growth.exponent_high)
-        return Judgement(growth.verdict, exponent, "steps", *numbers)
+    def _judged_steps(self, curves: Curves) -> Curves:
+        """Select the streams that are long enough for a verdict, as far as enough of them reach.
 
-    def _late_steps(self, loss: Floats, over_limit: Floats, block: Block) -> LateSteps:
-        horizon = loss.shape[1]
-        excess = self._without_float_error(loss - self._comparator_loss[block])
-        late = over_limit[:, horizon // 2 :]
+        If none is, all are kept, and the verdict is inconclusive.
+        """
+        is_long = self._are_long_enough(curves)
+        if not is_long.any():
+            return curves
+        curves = curves.where(is_long[curves.stream])
+        return curves.where(curves.position < curves.reach)
+
+    def _are_long_enough(self, curves: Curves) -> Mask:
+        firsts = {n: first_judged(n, self._window) for n in curves.lengths.tolist()}
+        enough = [n for n, first in firsts.items() if first is not None and can_be_judged(n, first)]
+        return np.isin(curves.lengths, enough)
+
+    def _judge_steps(self, over_limit: Floats, curves: Curves) -> Judgement:
+        """Judge a curve by the run's own steps, from where its window, if any, is full."""
+        firsts = [first_judged(length, self._window) for length in curves.lengths.tolist()]
+        skipped = np.array([self._window if first is None else first for first in firsts])
+        numbers = self._losses.steps[self._losses.step_index.ravel()[curves.cells]]
+        first_step = numbers[curves.starts + (skipped - 1).clip(0)].min()
+        covered = int(first_step), int(numbers.max())
+        if not self._are_long_enough(curves).all():
+            return Judgement("inconclusive", None, "steps", *covered)
+        # Groups have a comparator each, and its limit has its own error.
+        is_late, margin = curves.after(skipped), curves.take(self._limit_margin)
+        margins = curves.means(np.where(is_late, margin, 0)) / curves.means(1.0 * is_late)
+        verdict, exponent = judge_steps(
+            self._scaled(over_limit, curves),
+            curves,
+            skipped,
+            rounding=curves.take(self._rounding).mean(),
+            limit_margin=abs(
+                margins if curves.are_groups else np.full_like(margins, margins.mean())
+            ),
+            baselines=[curves.take(baseline) for baseline in self._baselines],
+        )
+        return Judgement(verdict, exponent, "steps", *covered)
+
+    def _late_steps(self, loss: Floats, curves: Curves) -> LateSteps:
+        excess, late = loss - self._comparator_loss, _last_half(curves)
+        over_limit = self._scaled(loss - self._limit_loss, late)
         # A learner that is exact on targets that vary needs fewer steps to show that it is flat.
-        after_start = np.s_[:, horizon // 4 :]
-        is_exact = not self._without_float_error(loss[after_start]).any()
-        is_exact &= len(np.unique(self._targets[block][after_start])) >= _MIN_EXACT_PREDICTIONS
-        standard_error = late.std() / np.sqrt(late.size)
+        after_start = curves.where(curves.after(curves.lengths // 4))
+        is_exact = not self._scaled(loss, after_start).any()
+        is_exact &= len(np.unique(after_start.take(self._targets))) >= _MIN_EXACT_PREDICTIONS
+        standard_error = over_limit.std() / np.sqrt(over_limit.size)
+        rounding = curves.take(self._rounding).mean()
         return LateSteps(
-            over_comparator=excess[:, horizon // 2 :].mean(),
-            over_limit=late.mean(),
-            regret_is_flat=is_exact or is_flat_by_steps(excess, self._table_rows(block)),
-            exceeds_rounding=late.mean() - standard_error > self._rounding[block].mean(),
+            over_comparator=self._scaled(excess, late).mean(),
+            over_limit=over_limit.mean(),
+            regret_is_flat=is_exact or is_flat_by_steps(self._scaled(excess, curves), curves),
+            exceeds_rounding=over_limit.mean() - standard_error > rounding,
         )
 
     def _without_float_error(self, excess: Floats) -> Floats:
         return np.where(abs(excess) > self._float_error, excess, 0.0)
+
+    def _scaled(self, excess: Floats, curves: Curves) -> Floats:
+        """Return some steps' excess without floating-point error, and with groups on one scale."""
+        return curves.take(self._without_float_error(excess) / self._scale)
 
     def _difficulty_baselines(self) -> list[Floats]:
         """Return the loss and excess loss of the running mean and of the last target seen.
@@ -180,14 +243,14 @@ class RegretEstimator:
         A table in its own order may simply get easier, which these two show because they cannot
         learn. For synthetic or shuffled data, the list is empty.
         """
-        rows, targets = self._losses.rows, self._targets
-        if rows is None or (np.diff(rows[0, :, 0]) < 0).any():
+        losses, targets = self._losses, self._targets
+        if losses.rows is None or not (losses.has_groups or _is_ascending(losses.rows[0, :, 0])):
             return []
-        last = loss_of(np.diff(targets, prepend=targets[:, :1]), self._loss)
-        average, limit = self._average_loss, self._limit_loss
-        return [average, last, average - limit, last - limit]
+        is_first = np.diff(losses.seed_index, axis=1, prepend=-1) != 0
+        change = np.where(is_first, 0, targets - np.roll(targets, 1, axis=1))
+        last, average, limit = loss_of(change, self._loss), losses.average_loss, self._limit_loss
+        return [each / self._scale for each in (average, last, average - limit, last - limit)]
 
-    def _table_rows(self, block: Block) -> Ints | None:
-        """Return the table row that each step in the block shows, or None for synthetic data."""
-        rows = self._losses.rows
-        return None if rows is None else rows[..., 0][block]
+
+def _is_ascending(rows: Ints) -> bool:
+    return bool((np.diff(rows) >= 0).all())
