@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -61,7 +61,7 @@ class Curves:
         needed = min(_MIN_GROUPS, -(-len(self.lengths) // 2)) if self.are_groups else 1
         return int(np.sort(self.lengths)[-needed])
 
-    def take(self, array: NDArray[np.generic]) -> Floats:
+    def take(self, array: NDArray[Any]) -> Floats:
         """Return the selected steps' values, from an array like the one they were selected from."""
         return np.asarray(array.ravel()[self.cells], dtype=float)
 
@@ -78,7 +78,7 @@ class Curves:
         """Return the sum of each stream's values."""
         return np.add.reduceat(values, self.starts)
 
-    def means(self, values: Floats) -> Floats:
+    def means(self, values: NDArray[Any]) -> Floats:
         """Return, for each step, the mean of its stream's values."""
         return (self.sums(values) / self.lengths)[self.stream]
 

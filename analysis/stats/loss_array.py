@@ -127,16 +127,20 @@ class LossArray:
         needs_examples = is_missing[self.has_no_examples].all()
         return is_missing & ~self.has_no_examples if needs_examples else is_missing
 
+    @cached_property
+    def all_curves(self) -> Curves:
+        """Every step of every stream of an online study."""
+        rows = None if self.rows is None else self.rows.ravel()
+        seeds = self.seed_index.ravel()
+        return Curves(np.arange(len(seeds)), seeds, rows, are_groups=self.has_groups)
+
     def curves(self, learner: str) -> Curves:
         """Select the steps of an online study over which a learner's regret is measured.
 
         Each group counts up to its first gap. Seeds are meant to be equally long, so of them only
         the largest block without a gap counts.
         """
-        rows = None if self.rows is None else self.rows.ravel()
-        seeds = self.seed_index.ravel()
-        every = Curves(np.arange(len(seeds)), seeds, rows, are_groups=self.has_groups)
-        unbroken = every.until_first(self._gaps(self.loss[learner]).ravel())
+        unbroken = self.all_curves.until_first(self._gaps(self.loss[learner]).ravel())
         return unbroken if self.has_groups else unbroken.largest_block()
 
     @cached_property

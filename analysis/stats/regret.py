@@ -201,7 +201,7 @@ class RegretEstimator:
             return Judgement("inconclusive", None, "steps", *covered)
         # Groups have a comparator each, and its limit has its own error.
         is_late, margin = curves.after(skipped), curves.take(self._limit_margin)
-        margins = curves.means(np.where(is_late, margin, 0)) / curves.means(1.0 * is_late)
+        margins = curves.means(margin * is_late) / curves.means(1.0 * is_late)
         verdict, exponent = judge_steps(
             self._scaled(over_limit, curves),
             curves,
