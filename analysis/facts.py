@@ -96,6 +96,11 @@ class TableFacts:
     """Features that only count the rows."""
     sorted_share: float = 0.0
     """The share of the rows that are sorted by the target, or 0 if that does not matter."""
+    target_places: dict[int, int] = field(default_factory=dict)
+    """How many targets end at each decimal place: 2 for 0.25, 0 for 7, -2 for 300. Zero has none.
+
+    It is empty in a run of Regret 0.2.
+    """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,6 +171,8 @@ class ModelInfo:
     """Equal for two learners that differ only in their prompts and their samples."""
     replies_key: str
     """Equal for two learners of one run that share their replies."""
+    is_scored: bool = False
+    """True if it gave each target's probability, and was not asked for a number."""
 
 
 @dataclass(frozen=True, kw_only=True)
