@@ -45,6 +45,16 @@ class Questions:
         return cls(step, (stop - (window or steps)).clip(0), stop, step)
 
     @classmethod
+    def recorded(cls, steps: Ints, delay: int = 0, window: int | None = None) -> "Questions":
+        """Return a question for each example of a recorded sequence, under its own step number.
+
+        Unlike in `online`, the first is asked too, although its history is empty.
+        """
+        row = np.arange(len(steps))
+        stop = (row - delay).clip(0)
+        return cls(steps, (stop - (window or len(steps))).clip(0), stop, row)
+
+    @classmethod
     def prefixes(cls, sizes: ArrayLike, row: int, count: int) -> "Questions":
         """Return a learning curve's questions: one for each history length in `sizes`.
 

@@ -35,11 +35,22 @@ def best_online(predictions: pl.DataFrame, questions: pl.DataFrame, loss: Loss) 
     """Choose among online learners. Return the winners' names and losses by step.
 
     A learner with too many invalid steps is left out. Any other's are charged the running mean.
+    A question with no examples does not count in the choice, as only some learners are asked it.
+    The winner's loss there is null unless it was.
     """
     rows = predictions.join(questions, on=QUESTION, maintain_order="left")
     invalid_share = pl.col("prediction").is_nan().mean().over("dataset", "learner")
     reliable = replace_invalid(rows.filter(invalid_share <= MAX_INVALID_SHARE))
-    return _lowest_loss(reliable.select(predictions.columns), questions, loss)
+    candidates, has_examples = reliable.select(predictions.columns), pl.col("average").is_not_nan()
+    losses = _lowest_loss(candidates, questions.filter(has_examples), loss)
+    if (first := questions.filter(~has_examples)).is_empty():
+        return losses
+    answers = score(first, candidates, loss).select(
+        *QUESTION, comparator="learner", comparator_loss="loss"
+    )
+    first = first.select(QUESTION).join(losses["dataset", "comparator"].unique(), on="dataset")
+    first = first.join(answers, on=[*QUESTION, "comparator"], how="left")
+    return pl.concat([first.sort(QUESTION), losses])
 
 
 def _lowest_loss(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl.DataFrame:

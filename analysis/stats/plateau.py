@@ -42,7 +42,7 @@ def find_plateau(
     >>> found.answer, found.size, found.gain.mean
     ('plateau', 100, 0.0)
     """
-    present = np.flatnonzero(~np.isnan(loss).all(axis=(0, 2)))
+    present = np.flatnonzero(~np.isnan(loss).all(axis=(0, 2)) & (sizes > 0))  # 0 has no double.
     if len(present) < 2 or 2 * sizes[present[0]] > sizes[present[-1]]:
         return PlateauEstimate("too few sizes to tell")
     half = sizes[present][2 * sizes[present] <= sizes[present[-1]]].max()

@@ -22,7 +22,8 @@ class Cases(tuple[Case, ...]):
         """A data frame with one row for each query of each question, in order.
 
         Its columns are `dataset`, `seed`, `step`, `query`, `target`, `row` (the query's row in the
-        source table, or null for synthetic data) and `average` (the running mean's prediction).
+        source table, or null for synthetic data) and `average` (the running mean's prediction,
+        or NaN if there are no examples).
         """
         per_case = [_columns(case) for case in self]
         case_index = np.arange(len(self)).repeat([len(each["step"]) for each in per_case])
@@ -30,6 +31,14 @@ class Cases(tuple[Case, ...]):
         columns = {name: np.concatenate([each[name] for each in per_case]) for name in per_case[0]}
         frame = pl.DataFrame({"dataset": datasets} | columns)
         return frame.with_columns(pl.col("row").replace(_NO_ROW, None))
+
+    @cached_property
+    def with_examples(self) -> "Cases":
+        """The same cases, without any question whose history is empty."""
+        if all(case.questions.stop.all() for case in self):
+            return self
+        kept = (Case(case.stream, case.questions[case.questions.stop > 0]) for case in self)
+        return Cases(case for case in kept if len(case.questions))
 
 
 def _columns(case: Case) -> dict[str, NDArray[Any]]:

@@ -63,10 +63,11 @@ class Random(Learner):
 def running_mean(y: Floats, questions: Questions) -> Floats:
     """Return the mean target of each question's history, by question and query.
 
-    It uses cumulative sums, so each question takes constant time.
+    It uses cumulative sums, so each question takes constant time. An empty history gives NaN.
     """
     sums = np.concatenate([[0], np.cumsum(y - y[0])])
-    means = (sums[questions.stop] - sums[questions.start]) / (questions.stop - questions.start)
+    examples = np.where(questions.stop > questions.start, questions.stop - questions.start, np.nan)
+    means = (sums[questions.stop] - sums[questions.start]) / examples
     return np.repeat(y[0] + means[:, None], questions.count, axis=1)
 
 

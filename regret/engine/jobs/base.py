@@ -70,8 +70,12 @@ class LearnerEntry(Generic[_Learner]):
     def make_job(
         self, cases: Cases, resources: Resources, purpose: Purpose = ""
     ) -> "Job[_Learner]":
-        """Return a job that gets this learner's answers to the cases."""
-        return self.job_type(self, cases, resources, purpose)
+        """Return a job that gets this learner's answers to the cases.
+
+        Only a language model is asked a question with no examples.
+        """
+        asked = cases if self.info.model else cases.with_examples
+        return self.job_type(self, asked, resources, purpose)
 
 
 @dataclass(frozen=True)
