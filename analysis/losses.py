@@ -31,8 +31,11 @@ class LossDefinition:
 
     title: str
     """The name of the loss in tables, figures and findings."""
-    of_error: Callable[[Any], Any]
-    """Maps a point prediction's error to its loss, for a polars expression, array or number."""
+    of_error: Callable[[Any], Any] | None
+    """Maps a point prediction's error to its loss, for a polars expression, array or number.
+
+    It is None for a code length, under which a point alone has no loss.
+    """
     methods: tuple[LossSentence, ...]
     """The sentences that describe the loss in the methods section."""
     distribution_scorer: str | None = None
@@ -42,6 +45,20 @@ class LossDefinition:
     imported on first use.
     """
 
+    @property
+    def is_code_length(self) -> bool:
+        """True if the loss is −ln of the target's probability, in nats.
+
+        A language model then gives that probability and no number, a point needs a distribution
+        from its learner's earlier errors, and probes are whole streams.
+        """
+        return self.of_error is None
+
+
+_QUANTILES = LossSentence(
+    "Quantiles stand for the distribution that is uniform between them and has exponential tails",
+    required_column="quantiles",
+)
 
 LOSSES: dict[Loss, LossDefinition] = {
     "absolute": LossDefinition(
@@ -67,15 +84,38 @@ LOSSES: dict[Loss, LossDefinition] = {
                 cites=("ferro2014",),
                 required_column="samples",
             ),
+            _QUANTILES,
         ),
         distribution_scorer="analysis.stats.crps",
+    ),
+    "log": LossDefinition(
+        title="log loss",
+        of_error=None,
+        methods=(
+            LossSentence(
+                "Predictions are scored by their log loss in nats, which is −ln of the probability "
+                "of the target's rounding cell",
+                cites=("gneiting2007",),
+            ),
+            LossSentence(
+                "A point, or the median of samples, is the centre of a Student's t distribution "
+                "with a small share of Cauchy's, whose scale and degrees of freedom come from that "
+                "learner's own earlier errors: online, the latest half of those whose labels had "
+                "arrived, and for held-out queries, those on up to a quarter of the examples",
+                required_column="error_rms",
+            ),
+            _QUANTILES,
+        ),
+        distribution_scorer="analysis.stats.log_loss",
     ),
 }
 
 
 def loss_of(error: _Values, loss: Loss) -> _Values:
     """Return the loss of a point prediction, given its error (prediction minus target)."""
-    result: _Values = LOSSES[loss].of_error(error)
+    of_error = LOSSES[loss].of_error
+    assert of_error, f"Under the {LOSSES[loss].title}, an error alone has no loss."
+    result: _Values = of_error(error)
     return result
 
 
@@ -84,4 +124,4 @@ def rounding_loss(largest_target: float, loss: Loss) -> float:
 
     Two exact fits may differ by this much, so an excess loss below it is treated as zero.
     """
-    return loss_of(1e-12 * largest_target, loss)
+    return 1e-9 if LOSSES[loss].is_code_length else loss_of(1e-12 * largest_target, loss)

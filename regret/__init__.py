@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from regret.config.llm import LLM as LLM
     from regret.config.prompt import Prompt as Prompt
     from regret.learners.answers import Normal as Normal
+    from regret.learners.answers import Quantiles as Quantiles
     from regret.learners.answers import Samples as Samples
     from regret.learners.base import History as History
     from regret.learners.estimator import Estimator as Estimator
@@ -51,6 +52,7 @@ _MODULES = {
     "Concept": "streams.concepts",
     "Normal": "regret.learners.answers",
     "Samples": "regret.learners.answers",
+    "Quantiles": "regret.learners.answers",
     "Estimator": "regret.learners.estimator",
     "History": "regret.learners.base",
     "check_learner": "regret.commands.check_learner",

@@ -1,11 +1,16 @@
 """Central intervals of predicted distributions, and how often they contain the target."""
 
+import numpy as np
 import polars as pl
 
+from analysis.stats.distributions import quantiles_at
 from analysis.stats.steps import QUESTION
 
 LEVELS = (0.5, 0.9)
-_NO_DISTRIBUTIONS = pl.DataFrame(schema={"std": pl.Float64, "samples": pl.List(pl.Float64)})
+_NO_DISTRIBUTIONS = pl.DataFrame(
+    schema={"std": pl.Float64}
+    | dict.fromkeys(["samples", "levels", "quantiles"], pl.List(pl.Float64))
+)
 
 
 def central_intervals(steps: pl.DataFrame) -> pl.DataFrame:
@@ -20,17 +25,21 @@ def central_intervals(steps: pl.DataFrame) -> pl.DataFrame:
     steps = pl.concat([steps, _NO_DISTRIBUTIONS], how="diagonal")
     sample_count = pl.col("samples").list.len().cast(pl.Int64)
     is_normal = pl.col("std").is_not_null()
-    steps = steps.filter(is_normal | (sample_count > 1)).with_columns(pl.col("samples").list.sort())
+    is_exact = is_normal | pl.col("quantiles").is_not_null()
+    steps = steps.filter(is_exact | (sample_count > 1)).with_columns(pl.col("samples").list.sort())
+    has_quantiles = steps["quantiles"].is_not_null().to_numpy()
     parts = []
     for level in LEVELS:
         half_width = float(ndtri((1 + level) / 2)) * pl.col("std")
         outside = (
             ((sample_count + 1) * (1 - level) / 2).round().cast(pl.Int64).clip(1, sample_count // 2)
         )
-        low = pl.coalesce(
-            pl.col("prediction") - half_width, pl.col("samples").list.get(outside - 1)
-        )
-        high = pl.coalesce(pl.col("prediction") + half_width, pl.col("samples").list.get(-outside))
+        ends, wanted = np.full((steps.height, 2), np.nan), np.array([1 - level, 1 + level]) / 2
+        ends[has_quantiles] = quantiles_at(wanted, *steps["levels", "quantiles"].drop_nulls())
+        lower, upper = (pl.Series(end, nan_to_null=True) for end in ends.T)
+        mean, samples = pl.col("prediction"), pl.col("samples").list
+        low = pl.coalesce(mean - half_width, samples.get(outside - 1), lower)
+        high = pl.coalesce(mean + half_width, samples.get(-outside), upper)
         parts.append(
             steps.select(
                 *(*QUESTION, "learner", "target"),
@@ -38,7 +47,7 @@ def central_intervals(steps: pl.DataFrame) -> pl.DataFrame:
                 low=low,
                 high=high,
                 covered=pl.col("target").is_between(low, high),
-                nominal_coverage=pl.when(is_normal)
+                nominal_coverage=pl.when(is_exact)
                 .then(level)
                 .otherwise(1 - 2 * outside / (sample_count + 1)),
             )

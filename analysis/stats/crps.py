@@ -1,4 +1,4 @@
-"""The continuous ranked probability score (CRPS) of normals, samples and mixtures.
+"""The continuous ranked probability score (CRPS) of normals, samples, quantiles and mixtures.
 
 CRPS is E|X − y| − ½ E|X − Z|, for a target y and independent draws X and Z from the prediction. It
 is in the target's units, and the true distribution minimises its expectation. For a point it is the
@@ -11,8 +11,22 @@ from collections.abc import Sequence
 import numpy as np
 import polars as pl
 
-from analysis.stats.distributions import Forecasts, blocks
+from analysis.stats.distributions import Forecasts, as_atoms, blocks
 from analysis.stats.intervals import Floats
+
+
+def of_rows(rows: pl.DataFrame) -> Floats:
+    """Return the CRPS of each prediction, in whichever form it has."""
+    error = rows["error"].to_numpy()
+    scores = abs(error)
+    if "std" in rows.columns:
+        at = rows["std"].is_not_null().to_numpy()
+        scores[at] = of_normal(error[at], rows["std"].to_numpy()[at])
+    if "samples" in rows.columns and (given := rows["samples"].list.len().fill_null(0) > 0).any():
+        scores[given.to_numpy()] = of_samples(rows["samples"].filter(given))
+    if "quantiles" in rows.columns and (given := rows["quantiles"].is_not_null()).any():
+        scores[given.to_numpy()] = of_quantiles(*rows["levels", "quantiles"].filter(given))
+    return scores
 
 
 def mean_distance(gap: Floats, std: Floats) -> Floats:
@@ -56,7 +70,17 @@ def _of_sample_block(errors: pl.Series) -> Floats:
     return np.asarray(np.add.reduceat(terms, starts) / counts)
 
 
-def of_own_errors(errors: Floats) -> Floats:
+def of_quantiles(levels: pl.Series, errors: pl.Series) -> Floats:
+    """Return the CRPS of each list of quantiles, given their levels and each less the target."""
+    scores = []
+    for rows in blocks(len(levels)):
+        atoms = as_atoms(levels[rows], errors[rows])
+        spread = _spread_of_points(atoms, np.full(atoms.shape, 1 / atoms.shape[1]))
+        scores.append(abs(atoms).mean(axis=1) - spread / 2)
+    return np.concatenate(scores)
+
+
+def of_own_errors(errors: Floats, cell: float = 0.0) -> Floats:
     """Return the CRPS of each error of a fitted model, with its other errors as the samples.
 
     That is the best that the model can do in hindsight with one distribution for all steps.
@@ -92,7 +116,7 @@ def of_mixture(parts: Sequence[Forecasts], weights: Floats) -> Floats:
     for i, (part, count) in enumerate(zip(parts, counts, strict=True)):
         own = _spread_of_points(np.nan_to_num(part.errors), ~np.isnan(part.errors) / count)
         # The fair estimator's correction, as in `of_samples`.
-        spread += weights[:, i] ** 2 * own / np.maximum(count[:, 0] - 1, 1)
+        spread += part.are_draws * weights[:, i] ** 2 * own / np.maximum(count[:, 0] - 1, 1)
     return np.asarray((mean_distance(errors, stds) * shares).sum(axis=1) - spread / 2)
 
 

@@ -7,11 +7,14 @@ from typing import Protocol, cast
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from analysis.losses import LOSSES, Loss
 from analysis.stats.intervals import Floats
+from analysis.stats.quantiles import quantiles_of
 
 _BLOCK_ROWS = 500
+_ATOM_LEVELS = (np.arange(200) + 0.5) / 200
 
 
 @dataclass(frozen=True)
@@ -21,10 +24,14 @@ class Forecasts:
     errors: Floats
     """Each sample minus its target, by step and sample, with short rows padded with NaN.
 
-    A point prediction, or the mean of a normal, counts as one sample.
+    A point prediction, or the mean of a normal, counts as one sample. Quantiles are `as_atoms`.
     """
     std: Floats
     """The standard deviation at each step where the prediction is a normal, and otherwise 0."""
+    are_draws: NDArray[np.bool_]
+    """True at each step whose samples are random draws, and not the distribution itself."""
+    losses: Floats
+    """The learner's own loss at each step."""
 
 
 class DistributionScorer(Protocol):
@@ -35,17 +42,21 @@ class DistributionScorer(Protocol):
     `analysis.stats.steps.score` then uses.
     """
 
-    def of_normal(self, error: Floats, std: Floats) -> Floats:
-        """Score normal distributions, given each mean's error and each standard deviation."""
+    def of_rows(self, rows: pl.DataFrame) -> Floats:
+        """Score predictions, given each one's `error` and whichever other columns there are.
 
-    def of_samples(self, errors: pl.Series) -> Floats:
-        """Score sets of samples, given a list of the samples' errors for each prediction."""
+        Those are `cell`, and the `DISTRIBUTION` and `EARLIER_ERRORS` of `analysis.stats.steps`.
+        Samples and quantiles have had the target subtracted.
+        """
 
     def of_mixture(self, parts: Sequence[Forecasts], weights: Floats) -> Floats:
         """Score a mixture of several learners' forecasts, given weights by step and learner."""
 
-    def of_own_errors(self, errors: Floats) -> Floats:
-        """Score each error of a fitted model, taking its other errors as its distribution."""
+    def of_own_errors(self, errors: Floats, cell: float = 0.0) -> Floats:
+        """Score each error of a fitted model, taking its other errors as its distribution.
+
+        Only a code length needs the width of the target's rounding `cell`.
+        """
 
 
 def distribution_scorer(loss: Loss) -> DistributionScorer | None:
@@ -59,6 +70,18 @@ def distribution_scorer(loss: Loss) -> DistributionScorer | None:
 def blocks(rows: int) -> list[slice]:
     """Split rows into slices. Working on samples takes many times their memory, so go by these."""
     return [slice(first, first + _BLOCK_ROWS) for first in range(0, rows, _BLOCK_ROWS)]
+
+
+def quantiles_at(wanted: Floats, levels: pl.Series, quantiles: pl.Series) -> Floats:
+    """Return the quantiles at the `wanted` levels, with a row for each list of quantiles."""
+    known = zip(levels, quantiles, strict=True)
+    rows = [quantiles_of(wanted, level.to_numpy(), value.to_numpy()) for level, value in known]
+    return np.reshape(rows, (len(levels), len(wanted)))
+
+
+def as_atoms(levels: pl.Series, quantiles: pl.Series) -> Floats:
+    """Return, for each row of quantiles, 200 equally likely values that have their distribution."""
+    return quantiles_at(_ATOM_LEVELS, levels, quantiles)
 
 
 def as_lists(samples: Floats) -> pl.Series:

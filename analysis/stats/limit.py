@@ -9,8 +9,10 @@ from typing import Literal
 
 import polars as pl
 
-from analysis.losses import Loss, rounding_loss
+from analysis.losses import LOSSES, Loss, rounding_loss
 from analysis.run_data import Comparators
+from analysis.stats.log_loss import rounding_excess
+from analysis.stats.log_scoring import with_earlier_errors
 from analysis.stats.steps import QUESTION, join_on_question, loss_at, partition
 
 LimitKind = Literal["truth", "between", "own"]
@@ -71,6 +73,8 @@ def _limit(
     # An error of either sign is as likely, and the mean of the two is never below the true loss.
     error, zero = pl.col("rounding_error"), pl.lit(0.0)
     rounding = (of_truth(target + error) + of_truth(target - error)) / 2 - of_truth(target)
+    if LOSSES[loss].is_code_length:
+        rounding = rounding_excess(error, pl.col("truth_std"), pl.col("cell"))
     if is_flexible:
         return limit("truth", of_truth(target), margin=zero, rounding=rounding)
     if opposite is None:
@@ -88,6 +92,15 @@ def _limit(
     half_gap = (own - other) / 2
     margin = half_gap * half_gap.mean().sign()
     return limit("between", (own + other) / 2, margin=margin, rounding=zero)
+
+
+def last_target_loss(limit: Limit, loss: Loss) -> pl.Series:
+    """Return the loss of predicting the step before's target, at each of a limit's steps."""
+    previous = pl.col("target").shift().over("seed", order_by="step").fill_null(pl.col("target"))
+    steps = limit.steps.with_columns(last=previous)
+    if LOSSES[loss].is_code_length:
+        steps = with_earlier_errors(steps, delays={}, of="last")
+    return steps.select(loss_at(pl.col("target"), loss, steps.columns, of="last")).to_series()
 
 
 def zero_if_float_error(excess: pl.Expr, limit: Limit) -> pl.Expr:

@@ -10,6 +10,10 @@ from analysis.stats.loss_array import MAX_INVALID_SHARE
 from analysis.stats.steps import DISTRIBUTION, USAGE, replace_invalid, with_scores
 
 MIN_PROBES_TO_SUGGEST, MAX_PROBES_TO_SUGGEST = 200, 3000
+WHOLE_STREAM = "stream"
+"""The `history` of probes that are every step of a further seed, as under the log loss."""
+STREAMS_TO_SUGGEST = 27
+"""So many such seeds make four rounds, which settle most verdicts."""
 _MIN_PROBED_SHARE = 0.8
 """Probes count only if the curve that they were made for has this share of the steps, or more."""
 
@@ -43,11 +47,11 @@ def usable_probes(probes: pl.DataFrame, last_step: int, *, drop_runs: bool) -> p
 
 def export_columns(probes: pl.DataFrame) -> pl.DataFrame:
     """Select the columns of scored probes that are written to `probes.parquet`."""
-    has_table = (probes["history"] != "").any()
+    has_history = (probes["history"] != "").any()
     return probes.select(
         *("dataset", "seed", "learner", "step", "examples", "query", "target", "prediction"),
         *("loss", "status", "loss_function"),
-        *([pl.col("history").replace("", None)] if has_table else []),
+        *([pl.col("history").replace("", None)] if has_history else []),
         *(column for column in [*DISTRIBUTION, *USAGE] if column in probes.columns),
     )
 

@@ -4,18 +4,22 @@ import io
 import itertools
 from collections import defaultdict
 from collections.abc import Collection, Sequence
-from functools import partial
 from typing import Any, Literal
 
 import polars as pl
 
 from analysis.losses import LOSSES, Loss, loss_of
-from analysis.stats.distributions import DistributionScorer, distribution_scorer
+from analysis.stats.distributions import distribution_scorer
 
 QUESTION = ["dataset", "seed", "step", "query"]
 """These columns together identify one prediction of a learner."""
-DISTRIBUTION = ["std", "samples"]
-"""These columns hold a normal's standard deviation and a list of samples, or else null."""
+DISTRIBUTION = ["std", "samples", "levels", "quantiles"]
+"""A normal's standard deviation, and lists of samples and of quantiles with their levels.
+
+Each is null for a prediction of another form.
+"""
+EARLIER_ERRORS = ["error_rms", "error_count"]
+"""The root mean square and the number of the errors that give a point its log loss."""
 _MIN_MEAN_RUN_LENGTH = 20
 USAGE = ["input_tokens", "cached_tokens", "output_tokens", "cost"]
 """These columns hold the tokens and the cost of a language model's prediction."""
@@ -65,53 +69,46 @@ def loss_at(
     """Return an expression for the loss of the prediction in column `of`, at a given target.
 
     If the loss scores distributions and `columns` include one, rows that have one are scored by it.
-    The distribution of `prediction` is in `std` or `samples`; that of `truth` is in `truth_std`,
-    and so on.
+    The distribution of `prediction` is in `std`, `samples` and so on; that of `truth` is in
+    `truth_std`, and so on.
     """
     error = pl.col(of) - target
-    scorer = distribution_scorer(loss)
+    scorer, prefix = distribution_scorer(loss), column_prefix(of)
     if scorer is None:
         return loss_of(error, loss)
-    std, samples = _distribution_columns(of)
-    scores = []
-    if std in columns:
-        scores.append(pl.map_batches([error, std], partial(_score_normals, scorer), pl.Float64))
-    if samples in columns:
-        errors = pl.col(samples) - target
-        scores.append(errors.map_batches(partial(_score_samples, scorer), pl.Float64))
-    return pl.coalesce(*scores, loss_of(error, loss)) if scores else loss_of(error, loss)
+    inputs = {"error": error} | ({"cell": pl.col("cell")} if "cell" in columns else {})
+    for name in (*DISTRIBUTION, *EARLIER_ERRORS):
+        if prefix + name in columns:
+            column = pl.col(prefix + name)
+            inputs[name] = column - target if name in ("samples", "quantiles") else column
+
+    def scores(values: Sequence[pl.Series]) -> pl.Series:
+        return pl.Series(scorer.of_rows(pl.DataFrame(dict(zip(inputs, values, strict=True)))))
+
+    return pl.map_batches(list(inputs.values()), scores, pl.Float64)
 
 
-def _distribution_columns(point_column: str) -> list[str]:
-    """Return the names of the `std` and `samples` columns that belong to a column of points."""
-    prefix = "" if point_column == "prediction" else f"{point_column}_"
-    return [prefix + name for name in DISTRIBUTION]
+def column_prefix(point_column: str) -> str:
+    """Return what begins the names of the columns that describe a column of points further."""
+    return "" if point_column == "prediction" else f"{point_column}_"
 
 
-def _score_normals(scorer: DistributionScorer, columns: Sequence[pl.Series]) -> pl.Series:
-    """Score normals from the columns of errors and standard deviations. Other rows get null."""
-    error, std = columns
-    return pl.Series(scorer.of_normal(error.to_numpy(), std.to_numpy())).set(std.is_null(), None)
-
-
-def _score_samples(scorer: DistributionScorer, errors: pl.Series) -> pl.Series:
-    """Score each list of sample errors. A row without samples gets null."""
-    scores = pl.repeat(None, len(errors), dtype=pl.Float64, eager=True)
-    has_samples = errors.list.len().fill_null(0) > 0
-    if not has_samples.any():
-        return scores
-    return scores.scatter(has_samples.arg_true(), scorer.of_samples(errors.filter(has_samples)))
+def average_loss(rows: pl.DataFrame, loss: Loss) -> pl.Series:
+    """Return the running mean's loss on each row of questions or probes."""
+    return rows.select(loss_at(pl.col("target"), loss, rows.columns, of="average")).to_series()
 
 
 def replace_invalid(rows: pl.DataFrame, *, of: str = "prediction") -> pl.DataFrame:
-    """Replace each NaN prediction in column `of` by the running mean, and drop its distribution."""
-    is_valid = pl.col(of).is_not_nan()
+    """Replace each NaN prediction in column `of` by the running mean, with its distribution."""
+    is_valid, prefix = pl.col(of).is_not_nan().fill_null(True), column_prefix(of)
     if rows.select(is_valid.all()).item():
         return rows
-    spreads = [name for name in _distribution_columns(of) if name in rows.columns]
-    return rows.with_columns(
-        pl.col(of).fill_nan(pl.col("average")), *(pl.when(is_valid).then(c) for c in spreads)
-    )
+    replaced = {of: pl.col(of).fill_nan(pl.col("average"))}
+    for name in (*DISTRIBUTION, *EARLIER_ERRORS):
+        if prefix + name in rows.columns:
+            of_average = f"average_{name}" if f"average_{name}" in rows.columns else None
+            replaced[prefix + name] = pl.when(is_valid).then(prefix + name).otherwise(of_average)
+    return rows.with_columns(**replaced)
 
 
 def with_scores(rows: pl.DataFrame, loss: Loss) -> pl.DataFrame:
@@ -126,10 +123,10 @@ def _with_losses(rows: pl.DataFrame, loss: Loss) -> pl.DataFrame:
     """Add the columns `is_invalid` and `loss`, scoring an invalid step as the running mean."""
     row_loss = loss_at(pl.col("target"), loss, rows.columns)
     if LOSSES[loss].distribution_scorer and loss in rows.columns:
-        # A mixture, or a fit in hindsight, brings its scores in a column named after the loss.
+        # A mixture, a fit in hindsight or a scored language model brings its own scores.
         row_loss = pl.coalesce(loss, row_loss)
     return replace_invalid(
-        rows.with_columns(is_invalid=pl.col("prediction").is_nan())
+        rows.with_columns(is_invalid=pl.col("prediction").is_nan().fill_null(False))
     ).with_columns(loss=row_loss)
 
 
@@ -149,7 +146,8 @@ def score(questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss) -> pl.
 
     A NaN prediction is marked invalid, and is replaced by the running mean. `questions` has the
     `QUESTION` columns, `target` and `average`. `predictions` has `QUESTION`, `learner` and
-    `prediction`, and may have `DISTRIBUTION` and `USAGE`.
+    `prediction`, and may have `DISTRIBUTION` and `USAGE`. A prediction is null if a column named
+    after the loss has its score. For the log loss, see also `log_scoring`.
     """
     learners = partition(predictions, "learner").values() or [predictions]
     rows = pl.concat(_with_losses(join_on_question(questions, each), loss) for each in learners)
@@ -157,7 +155,11 @@ def score(questions: pl.DataFrame, predictions: pl.DataFrame, loss: Loss) -> pl.
     return rows.select(
         *("dataset", "seed", "learner", "step", "query", "target", "prediction"),
         *("loss", "status", "loss_function"),
-        *(column for column in DISTRIBUTION if column in rows.columns and rows[column].count()),
+        *(
+            column
+            for column in ["cell", *DISTRIBUTION, *EARLIER_ERRORS]
+            if column in rows.columns and rows[column].count()
+        ),
         *(column for column in USAGE if column in rows.columns),
     )
 

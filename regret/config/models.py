@@ -143,6 +143,47 @@ def _address_from_environment(llm: LLM) -> str | None:
         raise InputError(f"{provider.url_variable} is not a usable address. {error}") from None
 
 
+def for_scoring(model: LLM, prompt: Prompt, name: str) -> LLM:
+    """Return a model's options for giving probabilities, or raise `InputError` if it cannot.
+
+    A server is asked on its completions route, for one token. The temperature is the one that
+    leaves probabilities as they are, in case the server applies it to the prompt's.
+    """
+    decoding = [
+        setting(option)
+        for option in ("temperature", "max_tokens")
+        if getattr(model, option) is not None
+    ]
+    decoding += [setting("samples")] if model.samples > 1 else []
+    decoding += [f"the prompt's `{key}`" for key in ("explain", "answer") if getattr(prompt, key)]
+    params = (
+        model.params.keys() - {"chat_template_kwargs"}
+        if model.is_local
+        else model.params.keys() & {"temperature", "echo", "logprobs"}
+    )
+    decoding += [f"the parameter {key}" for key in sorted(params)]
+    if not model.is_local and not model.provider.echoes:
+        problem = "its provider does not return the probabilities of a prompt's own tokens"
+    elif not model.is_local and (prompt.system or prompt.turns):
+        problem = "a server is scored on its completions route, which takes no `system` or `turns`"
+    elif decoding:
+        problem = f"it then writes no reply, so {decoding[0]} does not apply"
+    else:
+        completions = model.completions or not model.is_local
+        return model.model_copy(
+            update={"completions": completions, "temperature": 1, "max_tokens": 1}
+        )
+    raise InputError(f"{name} cannot be scored by its log loss: {problem}. {as_conformal(name)}.")
+
+
+def as_conformal(name: str) -> str:
+    """Return the sentence that tells how to include a model that cannot be scored."""
+    return (
+        f"In `simulate`, add conformal:{name} to {setting('learners')} to include it: it is then "
+        "asked for numbers, which get a distribution from its own earlier errors"
+    )
+
+
 def check_model(model: LLM) -> None:
     """Raise `InputError` if a model's options contradict each other or its provider."""
     if not model.url and not model.is_local:

@@ -28,6 +28,8 @@ class Provider:
     has_n: bool = True
     """False if a request cannot ask for several samples."""
     has_completions: bool = True
+    echoes: bool = False
+    """True if its completions route may return the log-probabilities of a prompt's own tokens."""
     has_flex: bool = False
     """True if it offers the cheaper and slower flex tier."""
     reports_cost: bool = False
@@ -151,6 +153,7 @@ PROVIDERS: dict[str, Provider] = {
         "https://api.fireworks.ai/inference/v1",
         ("FIREWORKS_API_KEY",),
         prices="fireworks",
+        echoes=True,
         no_truncation=_REFUSE_OVERFLOW,
         neutral_sampling=_NEUTRAL_OPEN_MODEL,
     ),
@@ -177,6 +180,7 @@ PROVIDERS: dict[str, Provider] = {
         "https://api.together.ai/v1",
         ("TOGETHER_API_KEY",),
         prices="together",
+        echoes=True,
         format_1_url="https://api.together.xyz/v1",
         no_truncation=_REFUSE_OVERFLOW,
         neutral_sampling=_NEUTRAL_OPEN_MODEL,
@@ -199,6 +203,8 @@ PROVIDERS: dict[str, Provider] = {
         no_truncation={"truncate": False, "shift": False},
         neutral_sampling=_NEUTRAL | {"top_k": 0, "min_p": 0, "repeat_penalty": 1},
     ),
-    "compatible": Provider(None, initial_max_tokens=32, neutral_sampling=_NEUTRAL_OWN_SERVER),
+    "compatible": Provider(
+        None, initial_max_tokens=32, echoes=True, neutral_sampling=_NEUTRAL_OWN_SERVER
+    ),
     "local": Provider(None, wire="local", initial_max_tokens=32, has_n=False),
 }

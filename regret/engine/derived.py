@@ -6,10 +6,18 @@ import numpy as np
 import polars as pl
 
 from analysis.facts import LearnerInfo
-from analysis.losses import Loss
+from analysis.losses import LOSSES, Loss
 from analysis.run_data import PREDICTIONS, RunData
-from analysis.stats.distributions import Forecasts, as_lists, as_rows, blocks, distribution_scorer
+from analysis.stats.distributions import (
+    Forecasts,
+    as_atoms,
+    as_lists,
+    as_rows,
+    blocks,
+    distribution_scorer,
+)
 from analysis.stats.steps import QUESTION, partition, score
+from regret.engine.scoring import ready_to_score
 from regret.learners import conformal, hedge
 
 
@@ -42,7 +50,9 @@ def derived_predictions(data: RunData, name: str, info: LearnerInfo, loss: Loss)
     sources = sources.select(c.name for c in sources if c.name in PREDICTIONS or c.count())
     delay = next(iter(data.datasets.values())).design.delay
     if info.origin == "hedge":
-        return _mix(name, data.questions, sources, len(info.made_from), loss=loss, delay=delay)
+        experts = {expert: data.learners[expert] for expert in info.made_from}
+        data = ready_to_score(replace(data, learners=experts, predictions=sources), loss)
+        return _mix(name, data.questions, data.predictions, len(experts), loss=loss, delay=delay)
     return _with_past_errors(name, data.questions, sources, delay)
 
 
@@ -66,6 +76,7 @@ def _mix(
 ) -> pl.DataFrame:
     """Return Hedge's weighted mean of the experts' predictions, stream by stream."""
     frames = [pl.DataFrame(schema=PREDICTIONS)]
+    weights_for = hedge.posterior_weights if LOSSES[loss].is_code_length else hedge.hedge_weights
     scored = score(questions, shared_steps(predictions, experts, delay), loss)
     for steps in partition(scored, "dataset", "seed").values():
         by_expert = [rows for _, rows in sorted(partition(steps, "learner").items())]
@@ -74,10 +85,10 @@ def _mix(
             np.column_stack([rows[column] for rows in by_expert])
             for column in ("prediction", "loss")
         )
-        weights = hedge.hedge_weights(losses, delay)
-        mixed = by_expert[0].select(
-            *QUESTION, learner=pl.lit(name), prediction=pl.Series((weights * points).sum(axis=1))
-        )
+        weights = weights_for(losses, delay)
+        # A scored language model has no point, and so a mixture with one has none.
+        means = pl.Series((weights * points).sum(axis=1), nan_to_null=True)
+        mixed = by_expert[0].select(*QUESTION, learner=pl.lit(name), prediction=means)
         if scorer := distribution_scorer(loss):
             scores = [
                 scorer.of_mixture([_forecasts(each[rows]) for each in by_expert], weights[rows])
@@ -90,13 +101,19 @@ def _mix(
 
 def _forecasts(steps: pl.DataFrame) -> Forecasts:
     """Return one learner's distributions on one stream, each less its target."""
-    draws, std = steps["prediction"].to_numpy()[:, None], np.zeros(steps.height)
-    if "samples" in steps.columns:
-        point = pl.concat_list("prediction")
-        draws = as_rows(steps.select(pl.col("samples").fill_null(point)).to_series())
+    samples = steps.select(pl.coalesce(pl.col("^samples$"), pl.concat_list("prediction")))
+    values, std = samples.to_series(), np.zeros(steps.height)
+    are_draws = np.ones(steps.height, dtype=bool)
+    if "quantiles" in steps.columns and steps["quantiles"].count():
+        are_draws = steps["quantiles"].is_null().to_numpy()
+        atoms = as_atoms(*steps["levels", "quantiles"].drop_nulls())
+        padded = np.full((steps.height, atoms.shape[1]), np.nan)
+        padded[~are_draws] = atoms
+        values = as_lists(padded).fill_null(values)
     if "std" in steps.columns:
         std = steps["std"].fill_null(0).to_numpy()
-    return Forecasts(draws - steps["target"].to_numpy()[:, None], std)
+    errors = as_rows(values) - steps["target"].to_numpy()[:, None]
+    return Forecasts(errors, std, are_draws, steps["loss"].to_numpy())
 
 
 def _with_past_errors(

@@ -10,6 +10,7 @@ from regret.engine.checkpoints import Checkpointer
 from regret.engine.imports import load_imports, with_imports
 from regret.engine.jobs.base import AnyEntry, AnyJob, PlannedJobs, Resources
 from regret.engine.runner import Runner
+from regret.engine.scoring import check_scorable, ready_to_score
 from regret.engine.steps import StepJobs
 from regret.store.saved_run import SavedRun
 
@@ -27,13 +28,15 @@ class Run:
     ) -> None:
         """Make the jobs, which load what is already stored. Nothing is asked yet."""
         self.resources = resources
-        steps = StepJobs(entries, derived, cases, resources)
+        self._steps = steps = StepJobs(entries, derived, cases, resources)
         self.jobs = steps.jobs
         """For each learner that is asked, the job for the study's own cases."""
         own = {entry.name: entry.info for entry in entries} | dict(derived)
         self._imports = load_imports(
             resources.store, replace(planned.data, learners=own), resources.settings.prompt
         )
+        unanswered = with_imports(replace(planned.data, learners=own), self._imports)
+        check_scorable(unanswered, resources.settings.loss)
         self.learner_names = [*own, *self._imports]
         self.checkpointer = Checkpointer(planned, steps, self._imports, resources)
         self.runner = Runner(resources, self.checkpointer)
@@ -49,5 +52,7 @@ class Run:
             folder = self.resources.store.folder
             self.resources.progress.note(f"{stored:,} steps are already stored in {folder}.")
         await self.runner.execute([*self.jobs, *alongside], planned=planned)
+        if error_jobs := self._steps.error_jobs():
+            await self.runner.execute(error_jobs)
         data = self.checkpointer.save_steps(why_pending="interrupted")
-        return with_imports(data, self._imports)
+        return ready_to_score(with_imports(data, self._imports), self.resources.settings.loss)

@@ -6,10 +6,13 @@ from dataclasses import replace
 import polars as pl
 
 from analysis.facts import LearnerInfo, Message
+from analysis.losses import LOSSES
 from analysis.run_data import RunData
+from analysis.stats.log_scoring import is_point
 from regret.engine.cases import Cases
 from regret.engine.derived import shared_steps, with_derived_learner
-from regret.engine.jobs.base import AnyEntry, Resources
+from regret.engine.held_back import held_back_cases, with_held_back_errors
+from regret.engine.jobs.base import AnyEntry, AnyJob, Resources
 from regret.store.manifest import JobProgress
 
 
@@ -25,6 +28,24 @@ class StepJobs:
     ) -> None:
         self.jobs = [entry.make_job(cases, resources) for entry in entries]
         self._derived, self._cases, self._settings = derived, cases, resources.settings
+        needs_errors = LOSSES[self._settings.loss].is_code_length
+        self._held_back: Cases | None = None
+        """Under the log loss, the cases that show a held-out study's learners' errors."""
+        if needs_errors and not self._settings.design.is_online:
+            self._held_back = held_back_cases(cases)
+        self._error_jobs: dict[str, AnyJob] = {}
+
+    def error_jobs(self) -> list[AnyJob]:
+        """Make a job on any held-back examples for each learner that has answered with points."""
+        if not self._held_back:
+            return []
+        for job in self.jobs:
+            answers = job.output().predictions
+            if answers.select(is_point(answers.columns).any()).item():
+                self._error_jobs[job.name] = job.entry.make_job(
+                    self._held_back, job.resources, "errors"
+                )
+        return list(self._error_jobs.values())
 
     def progress(self) -> list[JobProgress]:
         """Return the progress of each learner, the derived ones included."""
@@ -56,7 +77,10 @@ class StepJobs:
         `why_pending` is the reason to give for steps that remain although nothing has failed.
         """
         outputs = {job.name: job.output() for job in self.jobs}
-        predictions = [data.predictions, *(output.predictions for output in outputs.values())]
+        answers = {name: output.predictions for name, output in outputs.items()}
+        if self._held_back is not None:
+            data, answers = self._with_held_back_errors(data, answers, self._held_back)
+        predictions = [data.predictions, *answers.values()]
         notes = [Message(text, name) for name, output in outputs.items() for text in output.notes]
         data = replace(
             data,
@@ -69,6 +93,23 @@ class StepJobs:
         for name, info in self._derived.items():
             data = with_derived_learner(data, name, info, self._settings.loss)
         return data
+
+    def _with_held_back_errors(
+        self, data: RunData, answers: dict[str, pl.DataFrame], held_back: Cases
+    ) -> tuple[RunData, dict[str, pl.DataFrame]]:
+        """Add the errors to the questions and the points. Leave out points that still lack them."""
+        scorable, problems = {}, []
+        for name, rows in answers.items():
+            job, needs_errors = self._error_jobs.get(name), is_point(rows.columns).fill_null(False)
+            on_examples = job.output().predictions if job else rows.clear()
+            rows = with_held_back_errors(rows, self._cases, held_back, on_examples)
+            scorable[name] = rows.filter(~needs_errors | pl.col("error_rms").is_not_null())
+            if waiting := rows.height - scorable[name].height:
+                why = (job.progress().why if job else "") or "the run had not finished"
+                text = f"{name}: {waiting:,} points need its errors on the examples: {why}."
+                problems.append(Message(text, name))
+        questions = with_held_back_errors(data.questions, self._cases, held_back)
+        return replace(data, questions=questions, problems=data.problems + problems), scorable
 
     def _problems(self, why_pending: str) -> list[Message]:
         """Return a problem for each learner that has work left, or has failed."""

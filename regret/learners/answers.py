@@ -1,4 +1,4 @@
-"""The forms that a prediction can take: a number, a normal distribution or samples."""
+"""The forms that a prediction can take: a number, a normal, samples or quantiles."""
 
 import math
 import statistics
@@ -9,19 +9,20 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import ArrayLike
 
+from analysis.stats.quantiles import quantiles_of
 from regret.questions import MAX_PREDICTION
 from streams.stream import Floats
 
 MAX_SAMPLES = 10_000
-Detail = Literal["normal", "samples", "unfitted"]
+Detail = Literal["normal", "samples", "levels", "quantiles", "unfitted"]
 
 
 @dataclass(frozen=True)
 class Normal:
     """A prediction in the form of a normal distribution.
 
-    A learner can return one in place of a number. Point losses score its mean, and CRPS scores
-    the whole distribution.
+    A learner can return one in place of a number. Point losses score its mean, and the others
+    score the whole distribution.
 
     Parameters
     ----------
@@ -86,6 +87,58 @@ class Samples:
 
 
 @dataclass(frozen=True)
+class Quantiles:
+    """A prediction in the form of quantiles, as TabPFN or a quantile regressor gives them.
+
+    A learner can return one in place of a number. It stands for the distribution that is uniform
+    between the quantiles and has exponential tails. Point losses score its median.
+
+    Parameters
+    ----------
+    levels
+        From 2 to 10,000 probabilities, which rise and lie strictly between 0 and 1.
+    values
+        The quantile at each level. Quantiles that cross are sorted. If any is None, NaN or
+        infinite, the prediction is invalid.
+
+    Examples
+    --------
+    >>> Quantiles([0.25, 0.75], [1, 5]).point
+    3.0
+    """
+
+    levels: ArrayLike
+    values: ArrayLike | Sequence[float | None]
+
+    def __post_init__(self) -> None:
+        levels, values = self.arrays
+        if not 2 <= len(levels) <= MAX_SAMPLES or len(values) != len(levels):
+            raise ValueError(
+                f"Quantiles needs from 2 to {MAX_SAMPLES:,} levels and a value for each, and has "
+                f"{len(levels):,} levels and {len(values):,} values"
+            )
+        if not (np.diff(levels, prepend=0, append=1) > 0).all():
+            raise ValueError("the levels of Quantiles must rise, and lie strictly between 0 and 1")
+
+    @property
+    def arrays(self) -> tuple[Floats, Floats]:
+        """The levels, and the values in rising order."""
+        levels, values = (np.asarray(a, dtype=float).ravel() for a in (self.levels, self.values))
+        return levels, np.sort(values)
+
+    @property
+    def point(self) -> float:
+        """The point prediction: the median, or NaN if any value is NaN or too large to score."""
+        levels, values = self.arrays
+        if not (abs(values) <= MAX_PREDICTION).all():
+            return math.nan
+        return float(quantiles_of(np.array([0.5]), levels, values)[0])
+
+
+_Distribution = Normal | Samples | Quantiles
+
+
+@dataclass(frozen=True)
 class Answer:
     """A learner's predictions for the queries of one question."""
 
@@ -95,6 +148,7 @@ class Answer:
     """Each entry is an array with one row per query, padded with NaN.
 
     A row of `normal` is a mean and a standard deviation, and a row of `samples` is the draws.
+    `levels` and `quantiles` are those of `Quantiles`.
     `unfitted` holds the mean of the targets, where that was predicted because the fit failed.
     """
 
@@ -117,7 +171,7 @@ def as_answer(returned: Any, count: int) -> Answer:
     """
     if isinstance(returned, Answer):
         answer = returned
-    elif isinstance(returned, list) and any(isinstance(p, Normal | Samples) for p in returned):
+    elif isinstance(returned, list) and any(isinstance(p, _Distribution) for p in returned):
         answer = _from_distributions(returned)
     else:
         answer = Answer(np.asarray(returned, dtype=float).ravel())
@@ -127,8 +181,8 @@ def as_answer(returned: Any, count: int) -> Answer:
 
 
 def _from_distributions(returned: list[Any]) -> Answer:
-    """Build an `Answer` from a list of predictions of which some are `Normal` or `Samples`."""
-    points = [p.point if isinstance(p, Normal | Samples) else p for p in returned]
+    """Build an `Answer` from a list of predictions of which some are distributions."""
+    points = [p.point if isinstance(p, _Distribution) else p for p in returned]
     normals = [[p.mean, p.std] if isinstance(p, Normal) else [] for p in returned]
     draws = [p.valid if isinstance(p, Samples) else [] for p in returned]
     details: dict[Detail, Floats] = {}
@@ -136,6 +190,12 @@ def _from_distributions(returned: list[Any]) -> Answer:
         details["normal"] = _pad_with_nan(normals)
     if any(draws):
         details["samples"] = _pad_with_nan(draws)
+    quantiles = [
+        p.arrays if isinstance(p, Quantiles) and not math.isnan(point) else ([], [])
+        for p, point in zip(returned, points, strict=True)
+    ]
+    if any(len(levels) for levels, _ in quantiles):
+        details["levels"], details["quantiles"] = map(_pad_with_nan, zip(*quantiles, strict=True))
     return Answer(np.asarray(points, dtype=float).ravel(), details)
 
 

@@ -39,6 +39,17 @@ def hedge_weights(losses: Floats, delay: int = 0) -> Floats:
     return weights
 
 
+def posterior_weights(losses: Floats, delay: int = 0) -> Floats:
+    """Return the weights of Bayes's rule, for log losses that are indexed by step and learner.
+
+    That is Hedge with a rate of 1. Without delay, its regret over K learners is at most ln K.
+    """
+    from scipy.special import softmax
+
+    totals = np.vstack([np.zeros((1 + delay, losses.shape[1])), losses.cumsum(axis=0)])
+    return np.asarray(softmax(-totals[: len(losses)], axis=1))
+
+
 def _softmin(totals: Floats, temperature: float) -> tuple[Floats, float]:
     """Return the exponential weights for these total losses, and the soft minimum of the totals.
 

@@ -14,6 +14,7 @@ from regret.llm.stream_requests import Request
 
 _REPLIES_TO_COMPARE = 3
 """A server must repeat this many replies to show that it has a model known from elsewhere."""
+_NATS_TOLERANCE = 1e-3
 _FORMAT_1_LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "num_predict", "max_new_tokens")
 
 
@@ -154,6 +155,8 @@ class ResponseCache:
         def facts(reply: Reply) -> tuple[object, ...]:
             return reply.model, reply.temperature, reply.input_tokens
 
+        if ours.nats is not None and theirs.nats is not None:
+            return ours.model == theirs.model and abs(ours.nats - theirs.nats) < _NATS_TOLERANCE
         if facts(ours) != facts(theirs):
             return False
         if self._client.is_greedy:

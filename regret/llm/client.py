@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 
 import tenacity
 
+from regret.config.study import MAX_STEPS
 from regret.config.traits import traits_of
 from regret.llm.cost.budget import Budget, Charge
 from regret.llm.cost.request_cost import CostEstimator
@@ -23,6 +24,7 @@ from regret.llm.limits import AdaptiveSemaphore, RateLimiter
 from regret.llm.model_identity import ModelIdentity
 from regret.llm.params import ParamFallback, RequestParams
 from regret.llm.parsing import ReplyFormat
+from regret.llm.prompts.passages import Target
 from regret.llm.providers.backend import Backend, Call
 from regret.llm.providers.local import MAX_BATCH_SIZE, LocalModel
 from regret.llm.reply import Reply
@@ -67,6 +69,8 @@ class OutgoingRequest:
     """True if it only tests the server. Its reply is paid for and stored, but answers no step."""
     rejection_is_refusal: bool = False
     """True if a `RejectedError` is to be stored as the model's refusal of this prompt."""
+    targets: list[Target] = field(default_factory=list)
+    """To have a passage scored, where each of the `keys` has its target in it."""
 
 
 @dataclass
@@ -107,7 +111,9 @@ class Client:
         self.fallback = ParamFallback(llm, params, save_params)
         self.traits = llm.traits
         self._reported_name, self._address = llm.model_name, llm.address
-        self.concurrency = MAX_BATCH_SIZE if llm.is_local else llm.concurrency
+        self.concurrency = llm.concurrency
+        if llm.is_local:  # Passages are not batched, and in order they share the model's cache.
+            self.concurrency = 1 if learner.is_scored else MAX_BATCH_SIZE
         self.stop_reason = ""
         """Why no more requests are sent, or an empty string. Only `stop` sets it."""
         self.model_has_changed = False
@@ -148,6 +154,11 @@ class Client:
         """The maximum number of samples that one request can ask for."""
         return self.params.max_choices if self.traits.has_n else 1
 
+    @property
+    def max_together(self) -> int:
+        """The maximum number of replies to one request: its samples, or its scored targets."""
+        return MAX_STEPS if self.learner.is_scored else self.max_choices
+
     def connect(self, *, has_work: bool, longest_prompt: int) -> None:
         """Create the backend, without sending anything. Raise if a key or a library is missing.
 
@@ -165,12 +176,8 @@ class Client:
     def _http_transport(self, longest_prompt: int) -> Backend:
         from regret.llm.providers.transport import Transport  # aiohttp is slow to import.
 
-        return Transport(
-            self.llm,
-            system=self.learner.prompt.system,
-            longest_prompt=longest_prompt,
-            max_prices=self.costs.max_router_prices(),
-        )
+        max_prices = self.costs.max_router_prices()
+        return Transport(self.learner, longest_prompt=longest_prompt, max_prices=max_prices)
 
     async def close(self) -> None:
         """Close the backend, if one was created."""
@@ -211,7 +218,7 @@ class Client:
         costs = self.costs
         async with self._semaphore.slot():
             params, wanted = self.params, self.fallback.max_tokens_for(size)
-            choices = min(len(request.keys), self.max_choices)
+            choices = min(len(request.keys), self.max_choices, self.llm.samples)
             worst_case = costs.worst_case(size, wanted, choices)
             minimum = costs.worst_case(size, costs.min_output_limit(wanted), choices)
             async with self._budget.reserve(worst_case, minimum=minimum) as charge:
@@ -264,12 +271,17 @@ class Client:
             weights=attempt.weights,
             seed=int.from_bytes(seed),
             reply_format=request.reply_format,
+            targets=request.targets,
         )
         try:
             response = await self._backend.complete(call)
         except ProviderError as error:
             is_rejection = isinstance(error, RejectedError)
-            if isinstance(error, RefusalError) or (is_rejection and request.rejection_is_refusal):
+            is_refusal = isinstance(error, RefusalError) or (
+                is_rejection and request.rejection_is_refusal
+            )
+            # Any of a passage's steps may have caused a refusal, so none can be called invalid.
+            if is_refusal and not request.targets:
                 cost = 0.0 if self.costs.price.known and not error.maybe_billed else None
                 return self._with_params(Reply(str(error), "refusal", cost=cost), base)
             error.usage = error.usage and self._with_params(error.usage, sent)

@@ -1,6 +1,5 @@
 """Estimate the tokens and the cost of a learner's pending requests, without sending any."""
 
-import itertools
 import math
 from collections import defaultdict
 from collections.abc import Callable
@@ -104,6 +103,8 @@ def estimate_cost(requests: RequestSet) -> CostEstimate:
         _add_to_bands(bands, client, stream, fitting, lines[stream.dataset])
     count = sum(band.requests for band in bands.values())
     output_tokens = samples * math.ceil(client.costs.output_tokens)
+    if client.learner.is_scored:  # A server generates one token, which is not used.
+        samples, output_tokens = count, 0 if client.llm.is_local else count
 
     def cost(*, with_cache: bool) -> float | None:
         total = 0.0
@@ -135,9 +136,13 @@ def estimate_cost(requests: RequestSet) -> CostEstimate:
 
 
 def _goes_step_by_step(requests: RequestSet) -> bool:
-    """Return whether a local model's prompts or parameters keep it from answering in one pass."""
+    """Return whether a model's prompts or parameters keep it from answering in one pass."""
     llm, stream = requests.client.llm, requests.streams[0]
-    if not llm.is_local or len(stream.case.questions) == 1:
+    if len(stream.case.questions) == 1:
+        return False
+    if requests.client.learner.is_scored and stream.case.questions.count == 1:
+        return not stream.goes_with(*stream.requests[-2:])
+    if not llm.is_local:
         return False
     return not (takes_params(llm) and stream.prompts.shares_prefix(stream.requests[-1].prompt))
 
@@ -163,7 +168,7 @@ def _add_to_bands(
 ) -> None:
     """Add a stream's requests to the bands, each reading what the one before it has cached."""
     cached = 0
-    for request in _one_per_response(requests, client.max_choices):
+    for *_, request in stream.batches(requests, client.max_together):
         tokens = line.tokens(request.prompt.size)
         cacheable = _cacheable_tokens(client, stream, request, line)
         band = bands[tokens // _TOKENS_PER_BAND]
@@ -175,18 +180,12 @@ def _add_to_bands(
         cached = cacheable
 
 
-def _one_per_response(requests: list[Request], max_choices: int) -> list[Request]:
-    """Return the first request of each group of samples that would be sent together."""
-    groups = itertools.groupby(requests, lambda request: request.prompt)
-    return [first for _, samples in groups for first in list(samples)[::max_choices]]
-
-
 def _cacheable_tokens(
     client: Client, stream: StreamRequests, request: Request, line: _TokenLine
 ) -> int:
     """Return how many of a prompt's first tokens the provider would cache for the next prompt."""
     marks_cache = client.params.cache_marks is not None
-    if client.traits.cache and not marks_cache:
+    if client.learner.is_scored or (client.traits.cache and not marks_cache):
         return 0
     size = stream.prompts.shared_prefix_size(request.prompt, whole_blocks=marks_cache)
     tokens = line.tokens(size) if size else 0

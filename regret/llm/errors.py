@@ -41,10 +41,6 @@ class UnreachableError(RetryableError):
         super().__init__(message, server_is_down=True)
 
 
-class RefusalError(ProviderError):
-    """The provider refuses this one prompt, usually because of a content filter."""
-
-
 class MaxTokensError(ProviderError):
     """The request's output limit is higher than the model allows."""
 
@@ -60,6 +56,17 @@ class ContextLengthError(ProviderError):
 
 class FatalError(ProviderError):
     """A failure that every later request to this model would meet too, so the learner stops."""
+
+
+class RefusalError(FatalError):
+    """The provider refuses this one prompt, usually because of a content filter.
+
+    That makes one step invalid. Only for a passage that is scored does it stop the learner.
+    """
+
+
+class CannotScoreError(FatalError):
+    """The server does not return the probabilities of a prompt's own tokens."""
 
 
 class RejectedError(FatalError):

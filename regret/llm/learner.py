@@ -24,6 +24,8 @@ class LLMLearner:
     """The number of each question's queries that the model is asked."""
     anonymous: bool
     """True if a table's column names are hidden from the model."""
+    is_scored: bool = False
+    """True if it gives each target's probability, and is not asked for a number."""
 
     @property
     def name(self) -> str:
@@ -81,6 +83,8 @@ class LLMLearner:
         parts = [self.settings_key, self.prompt.identity, str(self.llm.samples)]
         if self.anonymous:
             parts.append("anonymous")
+        if self.is_scored:
+            parts.append("scored")
         if self.llm.afresh:
             parts.append(repr(self.llm.afresh))
         return " ".join(parts)

@@ -146,11 +146,13 @@ class RequestQueue:
         return request.reply is None and request.key not in self._claims
 
     def _claim(self, stream: StreamRequests, index: int) -> QueuedRequest:
-        """Claim the request at `index`, and the following samples that can be sent with it."""
-        prompt, count = stream.requests[index].prompt, 0
-        for request in stream.requests[index : index + self._client.max_choices]:
-            if count and (request.prompt != prompt or not self._is_available(request)):
-                break
-            self._claims[request.key] = request
-            count += 1
-        return QueuedRequest(stream=stream, index=index, count=count)
+        """Claim the request at `index`, and the following ones that can be sent with it."""
+        requests, stop = stream.requests, index + 1
+        while (
+            stop < min(index + self._client.max_together, stream.end.index)
+            and stream.goes_with(requests[stop - 1], requests[stop])
+            and self._is_available(requests[stop])
+        ):
+            stop += 1
+        self._claims.update({request.key: request for request in requests[index:stop]})
+        return QueuedRequest(stream=stream, index=index, count=stop - index)

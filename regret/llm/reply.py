@@ -18,6 +18,7 @@ UNFINISHED = "unfinished"
 """Our finish reason for a reply whose server shows in some other way that it is not whole."""
 _STORED_NAMES = {"max_tokens": "cap", "max_tokens_was_given": "cap_was_given"}
 """The keys that the store's format has for these fields. The others are stored by name."""
+_NOT_STORED = ("other_choices", "scores")
 _FIELD_NAMES = {stored: name for name, stored in _STORED_NAMES.items()}
 _DEFAULT_READING = ReplyFormat()
 
@@ -29,6 +30,13 @@ class Choice(NamedTuple):
     finish_reason: str
     thought: bool
     reasoning: str
+
+
+class Score(NamedTuple):
+    """A target's text, and −ln of the probability that a model gives to it and to its end."""
+
+    text: str
+    nats: float
 
 
 @dataclass(frozen=True)
@@ -72,7 +80,11 @@ class Reply:
     choices: int = 1
     """The number of samples in the response that this one came from."""
     shares_its_prompt: bool = False
-    """True if it came in the same response as an earlier sample, which carries the cost."""
+    """True if it came in the same response as another reply, which carries the cost."""
+    scores: tuple[Score, ...] = ()
+    """The scores of a passage's targets. It is empty after `split`."""
+    nats: float | None = None
+    """After `split`, the log loss of the one target that is its `text`, if that was scored."""
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
@@ -82,13 +94,20 @@ class Reply:
     def as_stored(self) -> dict[str, Any]:
         """Return the reply as a dictionary in the store's format."""
         fields = vars(self).items()
-        return {_STORED_NAMES.get(k, k): value for k, value in fields if k != "other_choices"}
+        return {_STORED_NAMES.get(k, k): value for k, value in fields if k not in _NOT_STORED}
 
     def split(self) -> list["Reply"]:
-        """Return one reply for each of the response's samples.
+        """Return one reply for each of the response's samples, or for each of its scores.
 
-        Only the total of their output tokens is known, so it is divided evenly among them.
+        Only the total of the samples' output tokens is known, so it is divided evenly among them.
+        A passage's usage goes with its last target, whose own prompt is as long.
         """
+        if self.scores:
+            last = replace(self, scores=())
+            earlier = replace(last, shares_its_prompt=True, input_tokens=0, output_tokens=0)
+            earlier = replace(earlier, cached_tokens=0, cost=None if self.cost is None else 0.0)
+            *others, final = (score._asdict() for score in self.scores)
+            return [*(replace(earlier, **score) for score in others), replace(last, **final)]
         if not self.other_choices:
             return [self]
         count = 1 + len(self.other_choices)
@@ -141,6 +160,8 @@ class Reply:
     @property
     def min_output_tokens(self) -> int:
         """The fewest output tokens that are plausible for this sample's text and reasoning."""
+        if self.nats is not None:  # Its text was given, and not generated.
+            return 0
         text, reasoning = (len(t.encode(errors="replace")) for t in (self.text, self.reasoning))
         tokens = text // _MAX_BYTES_PER_OUTPUT_TOKEN + reasoning // MAX_BYTES_PER_TOKEN
         return max(tokens, 1) if self.text or self.thought or self.is_cut_off else 0

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from regret.llm.cache import ForeignReplies, ReplyStore, ResponseCache
 from regret.llm.client import Client
 from regret.llm.reply import Reply
-from regret.llm.stream_requests import Request, StreamRequests
+from regret.llm.stream_requests import Request, ScoredRequests, StreamRequests
 from regret.llm.truncation import TruncationDetector
 from regret.llm.truncation_padding import PaddingTester, TruncationState
 from regret.questions import Case
@@ -31,7 +31,9 @@ class RequestSet:
         client.costs.set_billing(counts_each_choice=truncation_state.counts_each_choice)
         # Seed by seed, so that a run which stops early has something on every dataset.
         by_seed = sorted(cases, key=lambda case: case.stream.seed)
-        self.streams = [StreamRequests(case, client.learner) for case in by_seed]
+        is_scored = client.learner.is_scored
+        stream_type = ScoredRequests if is_scored else StreamRequests
+        self.streams = [stream_type(case, client.learner) for case in by_seed]
         self.last_error = ""
         """The message of the latest error that postponed a single request."""
         self.cache = ResponseCache(client, self.all(), store)
@@ -41,7 +43,8 @@ class RequestSet:
             PaddingTester(truncation_state),
             save_state=save_truncation_state,
             # A model in this process refuses a prompt that is too long, and never truncates one.
-            may_truncate=not client.llm.is_local,
+            # A scored one echoes its prompt, which shows whether that is whole.
+            may_truncate=not client.llm.is_local and not is_scored,
         )
         self.truncation.review(final=False)
         self._has_valid_reply, self._invalid_replies = False, 0

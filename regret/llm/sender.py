@@ -1,13 +1,15 @@
 """Work through one learner's pending requests, with diagnostic requests where they are needed."""
 
 import asyncio
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
+from regret.config.models import as_conformal
 from regret.llm.cache import requests_to_compare
 from regret.llm.client import OutgoingRequest
-from regret.llm.errors import ContextLengthError, FatalError, RejectedError
+from regret.llm.errors import CannotScoreError, ContextLengthError, FatalError, RejectedError
 from regret.llm.queue import QueuedRequest, RequestQueue
 from regret.llm.reply import Reply
 from regret.llm.request_set import RequestSet
@@ -25,6 +27,7 @@ class Sender:
         self._client, self._truncation = requests.client, requests.truncation
         self._queue, self._retry_loop = RequestQueue(requests), RetryLoop(requests.client, note)
         self._rejected: list[QueuedRequest] = []
+        self._longest_answered = 0
         self._diagnosing = asyncio.Lock()
         """Held while the server is being tested, so that no worker pays for a new request."""
 
@@ -44,7 +47,11 @@ class Sender:
         try:
             yield
         except FatalError as error:
-            self._client.stop(str(error))
+            client, reason = self._client, str(error)
+            is_unable = isinstance(error, CannotScoreError | RejectedError)
+            if client.learner.is_scored and is_unable and not client.has_replies:
+                reason = f"{reason[:200].rstrip('.')}. {as_conformal(client.learner.name)}"
+            client.stop(reason)
             self._retry_loop.outage.end()
 
     async def _send_pending(self) -> None:
@@ -98,27 +105,46 @@ class Sender:
 
         A response may hold only some of the samples, and then the next request is for the rest.
         """
-        stream = queued.stream
+        stream, too_long = queued.stream, math.inf
         with self._stop_on_fatal_error():
             while (samples := queued.unanswered) and queued.is_within_context:
+                samples = self._worth_trying(samples, too_long)
+                blocks, targets = stream.message(samples)
                 outgoing = OutgoingRequest(
                     [sample.key for sample in samples],
-                    stream.prompts.blocks(queued.request.prompt),
+                    blocks,
                     stream.reply_format(queued.request),
                     routing_key=stream.routing_key,
                     rejection_is_refusal=rejection_is_refusal,
+                    targets=targets,
                 )
                 try:
                     with self._queue.in_flight(queued):
                         result = await self._retry_loop.send(outgoing)
                 except ContextLengthError as error:
-                    self._truncation.end_at_refusal(stream, queued.index, str(error))
-                    self._queue.release(samples)
+                    too_long = samples[-1].prompt.size
+                    if samples[0].prompt.size < too_long:  # A passage's first steps may still fit.
+                        continue
+                    index = stream.requests.index(samples[0], queued.index)
+                    self._truncation.end_at_refusal(stream, index, str(error))
+                    self._queue.release(queued.unanswered)
                     return
                 if isinstance(result, Postponed):
                     self._postpone(queued, result)
                     return
                 await self._record(queued, {samples[at]: r for at, r in result.accepted.items()})
+
+    def _worth_trying(self, requests: list[Request], too_long: float) -> list[Request]:
+        """Return the requests to send next, given a size of prompt that was refused among them.
+
+        Those are the ones no longer than a prompt that has fitted, or else the first half of the
+        ones in doubt. A refusal costs nothing, but each part that fits is paid for as a whole.
+        """
+        if requests[-1].prompt.size < too_long:
+            return requests
+        shorter = [each for each in requests if each.prompt.size < too_long]
+        fitting = [each for each in shorter if each.prompt.size <= self._longest_answered]
+        return fitting or shorter[: (len(shorter) + 1) // 2] or requests[:1]
 
     def _postpone(self, queued: QueuedRequest, postponed: Postponed) -> None:
         """Put a failed request back in the queue or, if it was rejected, keep it for the end."""
@@ -133,6 +159,7 @@ class Sender:
         self._queue.mark_answered(queued)
         for request, reply in replies.items():
             self._requests.record(stream, request, reply)
+            self._longest_answered = max(self._longest_answered, request.prompt.size)
             self._on_reply()
         await self._find_how_choices_count(stream, first, replies[first])
         if self._truncation.needs_review(stream, queued.index) and not self._diagnosing.locked():
@@ -176,7 +203,7 @@ class Sender:
         longest = max((request.prompt.size for _, request in answered), default=0)
         rejected = [queued for queued in self._rejected if queued.request.prompt.size < longest]
         self._rejected = []
-        if not rejected or self._client.stop_reason:
+        if not rejected or self._client.stop_reason or self._client.learner.is_scored:
             return
         await self._repeat(*min(answered, key=lambda pair: pair[1].prompt.size))
         for queued in rejected:

@@ -1,12 +1,14 @@
 """One stream's requests to one model, in the order in which they are sent."""
 
 import copy
-from collections.abc import Callable
+import hashlib
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 from regret.llm.learner import LLMLearner, request_key
 from regret.llm.parsing import ReplyFormat
+from regret.llm.prompts.passages import Target
 from regret.llm.prompts.rendering import PromptId, Prompts
 from regret.llm.reply import Reply
 from regret.questions import Case
@@ -76,6 +78,24 @@ class StreamRequests:
         """Return the first request that does not fit the context, or None if all do."""
         return self.requests[self.end.index] if self.end.reason else None
 
+    def goes_with(self, earlier: Request, later: Request) -> bool:
+        """Return whether a request can be sent together with the one before it."""
+        return earlier.prompt == later.prompt
+
+    def message(self, requests: Sequence[Request]) -> tuple[list[str], list[Target]]:
+        """Return the blocks of text to send for requests that go together, and any targets."""
+        return self.prompts.blocks(requests[0].prompt), []
+
+    def batches(self, requests: Sequence[Request], limit: int) -> list[list[Request]]:
+        """Split requests into those that would be sent together, with up to `limit` in each."""
+        batches: list[list[Request]] = []
+        for request in requests:
+            if batches and len(batches[-1]) < limit and self.goes_with(batches[-1][-1], request):
+                batches[-1].append(request)
+            else:
+                batches.append([request])
+        return batches
+
     def reply_format(self, request: Request) -> ReplyFormat:
         """Return the options with which a request's reply is parsed."""
         return self.prompts.reply_format(request.prompt)
@@ -105,3 +125,40 @@ class StreamRequests:
         stream = copy.copy(self)
         stream.requests = [replace(request, reply=reply_for(request)) for request in self.requests]
         return stream
+
+
+class ScoredRequests(StreamRequests):
+    """The requests for one case to a model that is scored. Steps go together, as one passage.
+
+    Each step's score is stored apart, so a longer or a shorter run finds it.
+    """
+
+    def __init__(self, case: Case, learner: LLMLearner) -> None:
+        super().__init__(case, learner)
+        self._continuations = {
+            each.prompt: self.prompts.continuation(each.prompt.question, each.prompt.query)
+            for each in self.requests
+        }
+        for request in self.requests:
+            text = self._continuations[request.prompt].text
+            request.key = hashlib.sha256(request.key + text.encode()).digest()
+
+    def goes_with(self, earlier: Request, later: Request) -> bool:
+        is_example = self._continuations[earlier.prompt].is_example
+        return is_example and self.prompts.is_next_step(earlier.prompt, later.prompt)
+
+    def message(self, requests: Sequence[Request]) -> tuple[list[str], list[Target]]:
+        """Return one passage with these consecutive steps, and where their targets are in it."""
+        blocks, targets = [self.prompts.before_query(requests[0].prompt)], []
+        length = len(blocks[0])
+        for request in requests:
+            text, target, _ = self._continuations[request.prompt]
+            blocks.append(text)
+            targets.append(target.moved(length))
+            length += len(text)
+        # Line breaks at the very end of a text are tokenized otherwise than those within it.
+        return [*blocks, text[: target.prompt_end]], targets
+
+    def number(self, request: Request) -> float | None:
+        """Return the log loss of a request's target, or None if it has no reply."""
+        return request.reply.nats if request.reply else None

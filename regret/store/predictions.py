@@ -13,12 +13,12 @@ from regret.questions import Case, Keys
 from regret.store.database import Database
 from streams.stream import Floats
 
-Form = Literal["point", "normal", "samples", "unfitted"]
+Form = Literal["point", "normal", "samples", "levels", "quantiles", "unfitted"]
 """The parts of an answer that are stored separately.
 
 Every answer has a `point` prediction. It may also have `normal` (a mean and a standard deviation),
-`samples` (draws), or `unfitted` (a flag that the mean of the targets was predicted because no fit
-was possible).
+`samples` (draws), `levels` with their `quantiles`, or `unfitted` (a flag that the mean of the
+targets was predicted because no fit was possible).
 """
 
 _MAX_BLOB_BYTES = 16 << 20

@@ -1,9 +1,10 @@
 """Load the learners that a study's settings name, language models included."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from analysis.facts import LearnerInfo, Versions
-from regret.config.models import check_model, models_with_prompts
+from analysis.losses import LOSSES
+from regret.config.models import check_model, for_scoring, models_with_prompts
 from regret.config.providers import PROVIDERS
 from regret.config.specs import LearnerSpec, expand_groups, first_duplicate
 from regret.config.study import MAX_STEPS, StudySettings
@@ -94,9 +95,14 @@ def resolve_learners(settings: StudySettings, versions: Versions) -> Learners:
 def model_entries(settings: StudySettings, versions: Versions) -> list[LearnerEntry[LLMLearner]]:
     """Return an entry for each of the study's language models under each of its prompts."""
     queries, entries = settings.design.llm_queries or MAX_STEPS, []
+    conformal_bases = {_conformal_base(spec.use) for spec in settings.learners or []}
     for model, prompt in models_with_prompts(settings):
         learner = LLMLearner(model, prompt, queries=queries, anonymous=settings.anonymous)
+        if LOSSES[settings.loss].is_code_length and learner.name not in conformal_bases:
+            learner = replace(learner, llm=for_scoring(model, prompt, learner.name), is_scored=True)
         info = describe_model(learner, versions)
+        assert info.model
+        info = replace(info, model=replace(info.model, is_scored=learner.is_scored))
         entries.append(LearnerEntry(name=learner.name, learner=learner, job_type=LLMJob, info=info))
     return entries
 

@@ -9,7 +9,7 @@ from typing import Any, Self
 
 import polars as pl
 
-from analysis.facts import LearnerInfo
+from analysis.facts import LearnerInfo, SentPrompt
 from analysis.run_data import REPLIES
 from analysis.stats.steps import QUESTION, USAGE, total
 from regret.engine.cases import Cases
@@ -24,6 +24,7 @@ from regret.llm.dry_run import estimate_cost
 from regret.llm.learner import LLMLearner
 from regret.llm.params import RequestParams
 from regret.llm.parsing import tagged_thinking
+from regret.llm.prompts.turns import for_display
 from regret.llm.reply import Reply
 from regret.llm.request_set import RequestSet
 from regret.llm.sender import Sender
@@ -31,7 +32,7 @@ from regret.llm.stream_requests import Request, StreamRequests
 from regret.llm.truncation_padding import TruncationState
 from regret.store.manifest import JobProgress
 
-_STEP_COLUMNS = {"prediction": pl.Float64, "received": pl.Float64}
+_STEP_COLUMNS = {"prediction": pl.Float64, "log": pl.Float64, "received": pl.Float64}
 """These columns go from each reply's row to its step, and are not kept with the replies."""
 
 
@@ -84,6 +85,8 @@ class LLMJob(Job[LLMLearner]):
         self._answer_code = fingerprint(reader.function) if reader and reader.function else ""
         if learner.llm.samples > 1:
             self.unit = "replies"
+        elif learner.is_scored:
+            self.unit = "steps"
 
     def info(self) -> LearnerInfo:
         model, dtype = self.entry.info.model, self._client.params.dtype
@@ -98,7 +101,28 @@ class LLMJob(Job[LLMLearner]):
             identity=" ".join(filter(None, [self._learner.identity, *found_out])),
             weights=self._client.identity.weights,
             ran_out_of_context=bool(context_end_steps(self._requests.scorable_streams())),
+            sent_prompt=self._sent_prompt(),
         )
+
+    def _sent_prompt(self) -> SentPrompt | None:
+        """Return the third prompt that was answered, which shows its examples' separators."""
+        for stream in self._requests.streams:
+            answered = (each for each in stream.requests if each.reply)
+            if first := list(itertools.islice(answered, 3 * self._llm.samples)):
+                request = first[-1]
+                return SentPrompt(
+                    dataset=stream.dataset,
+                    step=stream.step_of(request),
+                    system=self._learner.prompt.system,
+                    text=for_display(stream.prompts.text(request.prompt)),
+                )
+        return None
+
+    def requests_per_stream(self, dataset: str) -> int:
+        """Return the number of requests that all the steps of a dataset's stream take."""
+        stream = next(each for each in self._requests.streams if each.dataset == dataset)
+        limit = self._client.max_together if self._learner.is_scored else self._llm.samples
+        return len(stream.batches(stream.requests, limit))
 
     def _read_documents(self, name: str) -> list[bytes]:
         """Return the stored documents of this name: the folder's own, and then the reused ones."""
@@ -188,9 +212,10 @@ class LLMJob(Job[LLMLearner]):
         """Build the frames of predictions and replies, and the notes, from these streams."""
         rows = [row for stream in streams for row in self._reply_rows(stream)]
         replies = pl.DataFrame(rows, schema=REPLIES | _STEP_COLUMNS)
-        samples = {"samples": pl.col("number").drop_nulls()} if self._llm.samples > 1 else {}
+        optional = {"samples": pl.col("number").drop_nulls()} if self._llm.samples > 1 else {}
+        optional |= {"log": pl.col("log").first()} if self._learner.is_scored else {}
         steps = replies.group_by(*QUESTION, "learner").agg(
-            pl.col("prediction").first(), pl.max("received"), *map(total, USAGE), **samples
+            pl.col("prediction").first(), pl.max("received"), *map(total, USAGE), **optional
         )
         return JobOutput(
             self.cases.frame.select(QUESTION).join(steps, on=QUESTION, maintain_order="left"),
@@ -216,6 +241,8 @@ class LLMJob(Job[LLMLearner]):
                 "query": prompt.query,
                 "prediction": statistics.median(valid) if valid else float("nan"),
             }
+            if self._learner.is_scored:
+                step, numbers = step | {"prediction": None, "log": numbers[0]}, [None]
             rows += [
                 vars(reply)
                 | ({"input_tokens": 0, "cached_tokens": 0} if reply.shares_its_prompt else {})

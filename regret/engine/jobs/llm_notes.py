@@ -25,6 +25,10 @@ def notes_on(requests: RequestSet, streams: list[StreamRequests], rows: pl.DataF
             f"{name} ran out of context on {len(steps)} of {len(streams)} streams, "
             f"first at step {min(steps)}, and ends there ({reason[:300]})."
         )
+    if client.learner.is_scored:
+        if not client.llm.is_local:
+            notes.append(f"{name} is scored on the completions route, with no chat template.")
+        return notes
     replies = [reply for stream in streams for reply in stream.replies()]
     lacks_counts = any(not reply.input_tokens and not reply.is_refusal for reply in replies)
     if lacks_counts or requests.truncation.state.counts_are_useless:

@@ -7,7 +7,7 @@ import hashlib
 import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, get_args
 
 import numpy as np
 import polars as pl
@@ -26,7 +26,8 @@ from streams.stream import Floats, Ints, Stream
 
 _REVISION = 1
 """Increase this whenever a change to Regret's code changes a stored prediction."""
-_DETAILS: tuple[Detail, ...] = ("normal", "samples", "unfitted")
+_DETAILS: tuple[Detail, ...] = get_args(Detail)
+_LISTS: tuple[Detail, ...] = ("samples", "levels", "quantiles")
 
 
 class Batch(NamedTuple):
@@ -175,7 +176,7 @@ class StoredAnswers:
     def predictions(self, learner: str) -> pl.DataFrame:
         """Return a data frame with one row for each answered query, labelled with `learner`.
 
-        It has a `std` or `samples` column if the learner predicted such distributions.
+        It has those `DISTRIBUTION` columns that the learner's predictions need.
         """
         counts = (case.questions.count for case in self.cases)
         done = np.concatenate([d.repeat(count) for d, count in zip(self.done, counts, strict=True)])
@@ -184,10 +185,10 @@ class StoredAnswers:
         if normals := self._details.get("normal"):
             stds = np.concatenate([each[..., -1].ravel() for each in normals])
             rows = rows.with_columns(std=pl.Series(stds).fill_nan(None))
-        if draws := self._details.get("samples"):
-            rows = rows.with_columns(
-                samples=pl.concat(as_lists(d.reshape(-1, d.shape[2])) for d in draws)
-            )
+        for detail in _LISTS:
+            if arrays := self._details.get(detail):
+                lists = pl.concat(as_lists(each.reshape(-1, each.shape[2])) for each in arrays)
+                rows = rows.with_columns(lists.alias(detail))
         return rows.filter(done)
 
 

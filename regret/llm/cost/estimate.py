@@ -41,7 +41,7 @@ class CostEstimate:
     samples: int = 0
     """The number of replies that the requests ask for."""
     goes_step_by_step: bool = False
-    """True if a local model cannot answer these prompts in one pass."""
+    """True if a local or a scored model cannot take these prompts in one pass."""
     preview: Preview | None = None
 
     def __str__(self) -> str:

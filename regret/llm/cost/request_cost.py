@@ -132,7 +132,7 @@ class CostEstimator:
             shown = sum(len((s.text + s.reasoning).encode(errors="replace")) for s in samples)
             cost = self.worst_case(size, max(shown, reply.output_tokens or 0), len(samples))
         if cost and cost > charge.reserved > 0 and self._limits_reasoning:
-            choices = len(samples)
+            choices = 1 + len(reply.other_choices)
             listed = self.worst_case(size, reply.max_tokens, choices) / self._margin
             self._margin = max(self._margin, cost / listed)
         return replace(reply, cost=cost)

@@ -95,13 +95,18 @@ def rounded(prompt: Prompt, value: float) -> float:
 
 
 def shown_target(prompt: Prompt, target: float) -> float:
-    """Return a target as the prompt shows it: scaled, shifted and rounded.
+    """Return a target as the prompt shows it: scaled, shifted and rounded."""
+    return rounded(prompt, rescaled(prompt, target))
+
+
+def rescaled(prompt: Prompt, target: float) -> float:
+    """Return a target with the prompt's scale and shift.
 
     The arithmetic is decimal, so that ten times 0.07 is not shown as 0.7000000000000001.
     """
-    if prompt.scale != 1 or prompt.shift:
-        target = float(_exact(target) * _exact(prompt.scale) + _exact(prompt.shift))
-    return rounded(prompt, target)
+    if prompt.scale == 1 and not prompt.shift:
+        return target
+    return float(_exact(target) * _exact(prompt.scale) + _exact(prompt.shift))
 
 
 def _exact(value: float) -> Decimal:

@@ -6,16 +6,17 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from regret.config.prompt import Prompt
 from regret.llm.parsing import MARKER_TARGET, ExampleFormat, ReplyFormat
 from regret.llm.prompts import controls
+from regret.llm.prompts.passages import Continuation, continued
 from regret.llm.prompts.templates import Features, template
 from regret.llm.prompts.turns import as_turns
 from regret.questions import Case
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.stream import feature_names
 
 # A provider reads its cache up to the last whole block, and Anthropic looks 20 blocks back.
@@ -110,6 +111,42 @@ class Prompts:
 
     def _query_text(self, question: int, query: int) -> str:
         return self._query.render(self._values(int(self._questions.row[question]) + query))
+
+    def continuation(self, question: int, query: int) -> Continuation:
+        """Return a prompt's query with its target after it, or raise if that cannot be scored."""
+        row, prompt = int(self._questions.row[question]) + query, self._prompt
+        target = self._stream.y.item(row)
+        shown = controls.shown_target(prompt, target)
+        found = continued(
+            self._query_text(question, query), partial(self._render_example, row), shown
+        )
+        if not self._example.has_target or found.target.stop == len(found.text):
+            raise InputError(
+                f"Under the log loss, the `example` of the prompt {prompt.name!r} must write its "
+                "target and then end it, as with a line break."
+            )
+        if _as_float(found.number) != controls.rescaled(prompt, target):
+            raise InputError(
+                f"The prompt {prompt.name!r} writes the target {target} as {found.number!r}. Under "
+                "the log loss it must write each target once and in full, so that all learners "
+                f"are scored on the same. To round the data, give "
+                f"{setting('decimals', placeholder='N')}."
+            )
+        return found
+
+    def is_next_step(self, earlier: PromptId, later: PromptId) -> bool:
+        """Return whether a prompt shows an earlier one's examples, and then that one's own row."""
+        questions, first, second = self._questions, earlier.question, later.question
+        return bool(
+            self._grows
+            and questions.start[first] == questions.start[second]
+            and questions.stop[first] == questions.row[first] + earlier.query
+            and questions.stop[second] == questions.stop[first] + 1
+        )
+
+    def before_query(self, prompt: PromptId) -> str:
+        """Return a prompt's head and its examples."""
+        return self._head + "".join(self._examples(prompt.question, prompt.query))
 
     @cached_property
     def _true_examples(self) -> list[str]:
@@ -218,6 +255,14 @@ class Prompts:
                 f"The prompt {self._prompt.name!r} rounds every target of {self._stream.dataset} "
                 f"to {shown.pop()}: give it more `decimals`."
             )
+
+
+def _as_float(number: str) -> float | None:
+    """Return the value of a number that may have thousands separators, or None if it is none."""
+    try:
+        return float(number.replace(",", ""))
+    except ValueError:
+        return None
 
 
 def _escaped(text: str) -> str:

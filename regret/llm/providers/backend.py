@@ -4,6 +4,7 @@ from typing import NamedTuple, Protocol
 
 from regret.llm.params import RequestParams
 from regret.llm.parsing import ReplyFormat
+from regret.llm.prompts.passages import Target
 from regret.llm.reply import Reply
 
 
@@ -21,6 +22,8 @@ class Call(NamedTuple):
     """A model in this process samples with it."""
     reply_format: ReplyFormat
     """A model in this process stops as soon as its reply can be read in this format."""
+    targets: list[Target]
+    """If there are any, the reply is to have their `scores`, and no answer."""
 
 
 class Backend(Protocol):

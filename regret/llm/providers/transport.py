@@ -13,16 +13,24 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from regret.config.llm import LLM
 from regret.config.providers import ROUTER
 from regret.config.secrets import masked, resolved, secret_values
 from regret.llm.errors import FatalError, RetryableError, UnreachableError
+from regret.llm.learner import LLMLearner
 from regret.llm.model_identity import weights_in_listing
 from regret.llm.params import RequestParams, routing_field
 from regret.llm.providers.backend import Call
 from regret.llm.providers.http_errors import classify
-from regret.llm.providers.wire import WIRES, Json, Message, error_in_body
+from regret.llm.providers.wire import (
+    ECHO_FIELDS,
+    WIRES,
+    Json,
+    Message,
+    echoed_tokens,
+    error_in_body,
+)
 from regret.llm.reply import UNFINISHED, Reply
+from regret.llm.token_scores import scores_in_echo
 from streams.errors import InputError, setting
 
 _CONNECT_SECONDS = 10
@@ -38,8 +46,10 @@ class Transport:
     """The backend for a model behind an HTTP server. It removes secrets from all it returns."""
 
     def __init__(
-        self, llm: LLM, *, system: str, longest_prompt: int, max_prices: dict[str, str]
+        self, learner: LLMLearner, *, longest_prompt: int, max_prices: dict[str, str]
     ) -> None:
+        llm, system = learner.llm, learner.prompt.system
+        self._echo_fields = ECHO_FIELDS if learner.is_scored else {}
         self._llm, self._system, self._wire = llm, system, WIRES[llm.provider.wire]
         user_fields, self._max_prices = resolved(llm.further_fields), max_prices
         self._is_router, self._routing_field = llm.provider.vendor == ROUTER, routing_field(llm)
@@ -126,7 +136,7 @@ class Transport:
 
     def _fields(self, params: RequestParams, host: str, user_fields: Json) -> Json:
         """Return a request's fields. A router is told to keep to `host`, once that is known."""
-        fields = params.fields(self._llm) | user_fields
+        fields = params.fields(self._llm) | user_fields | self._echo_fields
         if self._llm.provider.wire == "ollama":
             # Ollama's default context is small, and each change of size reloads the model.
             needed = max(self._longest_prompt * 3 // 4 + params.max_tokens, 4095)
@@ -180,7 +190,7 @@ class Transport:
                 error_body = error_in_body(body)
                 reply = self._completed(self._wire.reply(body), params, host)
                 if error_body is None:
-                    return reply
+                    return _with_scores(reply, call, body) if call.targets else reply
         failure = classify(response.status, response.headers, error_body or body)
         if response.status == 200:
             failure.maybe_billed = True
@@ -228,6 +238,17 @@ class Transport:
         for secret in self._secrets:
             text = text.replace(secret, "[key]")
         return _URL_CREDENTIALS.sub("://", text)
+
+
+def _with_scores(reply: Reply, call: Call, body: Json) -> Reply:
+    """Return a reply with its targets' scores in place of the prompt that it echoes."""
+    reply = replace(reply, text="", finish_reason="stop")
+    try:
+        scores = scores_in_echo("".join(call.blocks), call.targets, *echoed_tokens(body))
+    except FatalError as error:
+        error.maybe_billed, error.usage = True, reply
+        raise
+    return replace(reply, scores=scores)
 
 
 def _spellings(secrets: list[str]) -> list[str]:

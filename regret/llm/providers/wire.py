@@ -13,6 +13,8 @@ from regret.llm.reply import UNFINISHED, Choice, Reply
 Json = dict[str, Any]
 # OpenAI writes the latest four breakpoints of a request, and matches on 50 or more.
 _OPENAI_BREAKPOINTS = 50
+ECHO_FIELDS = {"echo": True, "logprobs": 1}
+"""These ask for a prompt's log-probabilities. With `logprobs` at 0, SGLang would send none."""
 _ANTHROPIC_MARK = {"cache_control": {"type": "ephemeral"}}
 _ANTHROPIC_MAX_MARKS = 4
 _OLLAMA_REQUEST_FIELDS = (
@@ -202,6 +204,15 @@ def _openai_reply(body: Json) -> Reply:
         cost=_cost(usage),
         tier=str(body.get("service_tier") or usage.get("service_tier") or ""),
     )
+
+
+def echoed_tokens(body: Json) -> tuple[list[str], list[float | None]]:
+    """Return the tokens of a completion with `ECHO_FIELDS`, and their log-probabilities.
+
+    Together has the prompt's apart from the choices. A server that ignores the fields has neither.
+    """
+    logprobs = (body.get("prompt") or body["choices"])[0].get("logprobs") or {}
+    return logprobs.get("tokens") or [], logprobs.get("token_logprobs") or []
 
 
 def _anthropic_request(llm: LLM, fields: Json, message: Message) -> Payload:

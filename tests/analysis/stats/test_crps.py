@@ -60,7 +60,8 @@ def test_crps_equals_its_numerical_integral(mean, std, draws, point, seed):
     a, b, c, d = weights = np.random.RandomState(seed).dirichlet(np.ones(4))
     parts = [([mean], std), ([*draws, np.nan], 0), ([point], 0), ([point], 1)]
     forecasts = [
-        distributions.Forecasts(np.array([errors]), np.array([s], float)) for errors, s in parts
+        distributions.Forecasts(np.array([errors]), np.array([s], float), True, losses=None)
+        for errors, s in parts
     ]
 
     def mixture(x):

@@ -13,6 +13,7 @@ from regret.llm.errors import FatalError, ProviderError
 from regret.llm.providers.backend import Call
 from regret.llm.providers.local.model import CausalModel, Decoding
 from regret.llm.providers.local.one_pass import OnePass
+from regret.llm.providers.local.scoring import score
 from regret.llm.reply import Reply
 from streams.errors import InputError, describe
 
@@ -72,11 +73,22 @@ class LocalModel:
 
     async def complete(self, call: Call) -> Reply:
         """Add a prompt to the next batch, and return its reply once that has been decoded."""
+        if call.targets:
+            return await asyncio.to_thread(self._score, call)
         reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting.append(_Waiting(call, reply))
         if self._serving is None or self._serving.done():
             self._serving = asyncio.create_task(self._serve())
         return await reply
+
+    def _score(self, call: Call) -> Reply:
+        with _one_model_at_a_time:
+            try:
+                return score(self._model, call)
+            except ProviderError:
+                raise
+            except Exception as error:
+                raise FatalError(describe(error)) from None
 
     async def _serve(self) -> None:
         """Collect the waiting requests into batches and answer them, until none is left."""

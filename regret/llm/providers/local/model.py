@@ -1,5 +1,6 @@
 """Load a Hugging Face model, and decode one request at a time with a reused key-value cache."""
 
+import itertools
 import threading
 from dataclasses import dataclass, field
 from typing import Any
@@ -62,24 +63,42 @@ class ChatTokenizer:
             llm.model_name, revision=self.revision, trust_remote_code=False
         )
         self._system, self._arguments = system, llm.params.get(TEMPLATE_ARGUMENTS, {})
-        self._is_chat = bool(self._tokenizer.chat_template) and not llm.completions
+        self.is_chat = bool(self._tokenizer.chat_template) and not llm.completions
         self.decode = self._tokenizer.decode
 
-    def encode(self, text: str) -> list[int]:
-        """Return a prompt's token ids, inside the chat template unless this is a completion."""
+    def render(self, text: str, *, is_answered: bool = False) -> str:
+        """Return a prompt inside the chat template, unless this is a completion.
+
+        A conversation that `is_answered` ends with the assistant's message.
+        """
         chat = [{"role": "system", "content": self._system}] if self._system else []
         chat += as_messages(text)
-        if self._is_chat:
-            encoded = self._tokenizer.apply_chat_template(
-                chat, add_generation_prompt=True, **self._arguments
+        if self.is_chat:
+            return str(
+                self._tokenizer.apply_chat_template(
+                    chat, add_generation_prompt=not is_answered, tokenize=False, **self._arguments
+                )
             )
-            return list(encoded["input_ids"])
         if len(chat) > 1 or self._arguments:
             raise FatalError(
                 "it is asked with no chat template, and so has no place for a system message, "
                 f"turns or {TEMPLATE_ARGUMENTS}"
             )
-        return list(self._tokenizer(text)["input_ids"])
+        return text
+
+    def encode(self, text: str) -> list[int]:
+        """Return a prompt's token ids, inside the chat template unless this is a completion."""
+        encoded = self._tokenizer(self.render(text), add_special_tokens=not self.is_chat)
+        return list(encoded["input_ids"])
+
+    def with_ends(self, rendered: str) -> tuple[list[int], list[int]]:
+        """Return the token ids of a text from `render`, and the position at which each ends."""
+        encoded = self._tokenizer(
+            rendered, add_special_tokens=not self.is_chat, return_offsets_mapping=True
+        )
+        # A token that the tokenizer adds has the offsets (0, 0), wherever it stands.
+        ends = itertools.accumulate((end for _, end in encoded["offset_mapping"]), max)
+        return list(encoded["input_ids"]), list(ends)
 
 
 class CausalModel:
@@ -92,9 +111,9 @@ class CausalModel:
         self.cache: Any = None
         self.cached_ids: list[int] = []
         self.closed = threading.Event()
-        self._tokenizer: Any = None
+        self.tokenizer: Any = None
         self._placement: dict[str, str] = {}
-        """The precision and the devices of the loaded weights, which each reply records."""
+        """The precision and the devices of the loaded weights."""
 
     def load(self, dtype: str | None) -> None:
         """Load the tokenizer and the weights, by default onto a GPU, unless that is done."""
@@ -107,11 +126,11 @@ class CausalModel:
         device = device or (str(torch.accelerator.current_accelerator()) if has_gpu else "cpu")
         # On a CPU, half precision is slower, and its answers change with the cache's contents.
         dtype = dtype or ("auto" if has_gpu and device != "cpu" else "float32")
-        self._tokenizer = ChatTokenizer(self.llm, self._system)
-        self.commit = getattr(self._tokenizer.revision, "resolved", "")
+        self.tokenizer = ChatTokenizer(self.llm, self._system)
+        self.commit = getattr(self.tokenizer.revision, "resolved", "")
         network = transformers.AutoModelForCausalLM.from_pretrained(
             self.llm.model_name,
-            revision=self._tokenizer.revision,
+            revision=self.tokenizer.revision,
             trust_remote_code=False,
             dtype=dtype,
             device_map="auto" if device == "auto" else None,
@@ -125,12 +144,23 @@ class CausalModel:
             "device": ", ".join(sorted({str(each.device) for each in network.parameters()})),
         }
 
+    @property
+    def context_length(self) -> int | None:
+        """The maximum number of tokens that the model can read, if it has a limit."""
+        config = self.network.config.get_text_config()
+        if config.model_type == "rwkv":  # It gives its training length under this name.
+            return None
+        return getattr(config, "max_position_embeddings", None)
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The user's parameters, the precision and the devices, which each reply records."""
+        return dict(masked(self.llm.params) | self._placement)
+
     def prepare(self, call: Call) -> Decoding:
         """Tokenize a prompt and choose its options. Raise if it does not fit the context."""
-        ids, params = self._tokenizer.encode("".join(call.blocks)), call.params
-        config = self.network.config.get_text_config()
-        # RWKV gives its training length under this name, but has no limit.
-        limit = config.model_type != "rwkv" and getattr(config, "max_position_embeddings", None)
+        ids, params = self.tokenizer.encode("".join(call.blocks)), call.params
+        limit = self.context_length
         max_tokens = min(params.max_tokens, limit - len(ids)) if limit else params.max_tokens
         if max_tokens < min(params.max_tokens, _MIN_ROOM_FOR_OUTPUT):
             raise ContextLengthError(
@@ -141,7 +171,7 @@ class CausalModel:
             sampling = {"temperature": params.temperature, "top_k": 0, "top_p": 1}
             options |= {"do_sample": True, **sampling}
         # A chat template may open the thinking itself, so that the reply has no opening tag.
-        opens_thought = self._tokenizer.decode(ids[-8:]).rstrip().endswith("<think>")
+        opens_thought = self.tokenizer.decode(ids[-8:]).rstrip().endswith("<think>")
         opening = "<think>" if opens_thought else ""
         options |= {k: v for k, v in resolved(self.llm.params).items() if k != TEMPLATE_ARGUMENTS}
         return Decoding(ids, options, call.seed, call.reply_format, opening)
@@ -153,6 +183,13 @@ class CausalModel:
 
         layers = getattr(self.cache, "layers", None)
         return bool(layers) and all(type(layer) is DynamicLayer for layer in layers or [])
+
+    @property
+    def can_read_in_parts(self) -> bool:
+        """True if a cached prefix is what it would be in a pass over any longer text."""
+        rope = str(getattr(self.network.config.get_text_config(), "rope_parameters", ""))
+        # With these, a token's position encoding depends on the length of the whole input.
+        return self.can_crop_cache and "dynamic" not in rope and "longrope" not in rope
 
     def crop_cache_to(self, ids: list[int]) -> int:
         """Crop the cache to the prefix that it shares with `ids`, and return that length."""
@@ -207,7 +244,7 @@ class CausalModel:
         ) is not None
 
     def _text(self, decoding: Decoding) -> str:
-        text = self._tokenizer.decode(decoding.generated, skip_special_tokens=True)
+        text = self.tokenizer.decode(decoding.generated, skip_special_tokens=True)
         return decoding.opening + str(text)
 
     def reply_to(self, decoding: Decoding) -> Reply:
@@ -219,5 +256,5 @@ class CausalModel:
             input_tokens=len(decoding.prompt),
             cached_tokens=decoding.cached_tokens,
             output_tokens=len(decoding.generated),
-            sent=decoding.options | masked(self.llm.params) | self._placement,
+            sent=decoding.options | self.settings,
         )

@@ -75,15 +75,11 @@ class OnePass:
         The kind of cache is known only after one request has gone through `generate`.
         """
         model, network = self._model, self._model.network
-        rope = str(getattr(network.config.get_text_config(), "rope_parameters", ""))
         arguments = inspect.signature(network.forward).parameters
         return (
-            model.can_crop_cache
+            model.can_read_in_parts
             and takes_params(model.llm)
             and {"position_ids", "logits_to_keep"} <= arguments.keys()
-            # With these, a token's position encoding depends on the length of the whole input.
-            and "dynamic" not in rope
-            and "longrope" not in rope
         )
 
     def _agrees_with_generate(self, shortest: Decoding, longest: Decoding) -> bool:
