@@ -20,10 +20,11 @@ def best_fitted(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -
         frames = [candidates.clear()]
         rows = candidates.join(questions, on=QUESTION, maintain_order="left")
         for fit in rows.partition_by("dataset", "seed", "learner"):
+            cell = fit["cell"][0] if "cell" in fit.columns else 0.0
             errors, fit = (fit["prediction"] - fit["target"]).to_numpy(), fit[candidates.columns]
             has_distribution = "std" in fit.columns and fit["std"].count()
             if not has_distribution:
-                fit = fit.with_columns(pl.Series(loss, scorer.of_own_errors(errors)))
+                fit = fit.with_columns(pl.Series(loss, scorer.of_own_errors(errors, cell)))
             frames.append(fit)
         candidates = pl.concat(frames, how="diagonal")
     # Without the examples before the first step, a candidate's rows match the questions' exactly.
@@ -39,7 +40,7 @@ def best_online(predictions: pl.DataFrame, questions: pl.DataFrame, loss: Loss) 
     The winner's loss there is null unless it was.
     """
     rows = predictions.join(questions, on=QUESTION, maintain_order="left")
-    invalid_share = pl.col("prediction").is_nan().mean().over("dataset", "learner")
+    invalid_share = pl.col("prediction").is_nan().fill_null(False).mean().over("dataset", "learner")
     reliable = replace_invalid(rows.filter(invalid_share <= MAX_INVALID_SHARE))
     candidates, has_examples = reliable.select(predictions.columns), pl.col("average").is_not_nan()
     losses = _lowest_loss(candidates, questions.filter(has_examples), loss)
@@ -50,7 +51,7 @@ def best_online(predictions: pl.DataFrame, questions: pl.DataFrame, loss: Loss) 
     )
     first = first.select(QUESTION).join(losses["dataset", "comparator"].unique(), on="dataset")
     first = first.join(answers, on=[*QUESTION, "comparator"], how="left")
-    return pl.concat([first.sort(QUESTION), losses])
+    return pl.concat([first, losses]).sort(QUESTION)
 
 
 def _lowest_loss(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl.DataFrame:

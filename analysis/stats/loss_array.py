@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from analysis.losses import Loss, loss_of
+from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask, largest_horizon
 from analysis.stats.intervals import (
     RELATIVE_FLOAT_ERROR,
@@ -18,7 +18,7 @@ from analysis.stats.intervals import (
     clustered_mean,
     on_log_scale,
 )
-from analysis.stats.steps import partition
+from analysis.stats.steps import average_loss, partition
 
 MAX_INVALID_SHARE = 0.1
 """A learner with a larger share of invalid steps gets no label or rank on that dataset."""
@@ -86,8 +86,7 @@ class LossArray:
             self.rows = np.nan_to_num(self.to_array(questions, questions["row"])).astype(np.int64)
         self.has_no_examples: Mask = self.to_array(questions, questions["average"].is_nan()) == 1
         """True for a question with an empty history, which a fitted learner is not asked."""
-        error = self.to_array(questions, questions["average"] - questions["target"])
-        self.average_loss: Floats = loss_of(error, loss_name)
+        self.average_loss: Floats = self.to_array(questions, average_loss(questions, loss_name))
         """The loss of the running mean, whether or not it is among the learners."""
         self.loss: dict[str, Floats] = {}
         self.invalid: dict[str, int] = {}

@@ -6,13 +6,13 @@ import numpy as np
 import polars as pl
 
 from analysis.facts import Design
-from analysis.losses import Loss, loss_of
+from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask
 from analysis.stats.evidence import LateSteps, agree_with_regret, choose_judgement
 from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
 from analysis.stats.histories import first_judged
 from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, ratio_interval
-from analysis.stats.limit import Limit
+from analysis.stats.limit import Limit, last_target_loss
 from analysis.stats.loss_array import LossArray
 from analysis.stats.probe_judges import ProbeJudge
 from analysis.stats.verdict import Judgement
@@ -125,7 +125,7 @@ class RegretEstimator:
         self._scale = losses.scale(losses.average_loss) if losses.has_groups else 1.0
         self._limit_margin = as_array("limit_margin") / self._scale
         self._rounding = as_array("rounding") / self._scale
-        self._baselines = self._difficulty_baselines()
+        self._baselines = self._difficulty_baselines(limit)
 
     def curve(self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame) -> OnlineCurve:
         """Return a learner's loss, regret and verdict, given its scored steps and usable probes."""
@@ -237,19 +237,18 @@ class RegretEstimator:
         """Return some steps' excess without floating-point error, and with groups on one scale."""
         return curves.take(self._without_float_error(excess) / self._scale)
 
-    def _difficulty_baselines(self) -> list[Floats]:
+    def _difficulty_baselines(self, limit: Limit) -> list[Floats]:
         """Return the loss and excess loss of the running mean and of the last target seen.
 
         A table in its own order may simply get easier, which these two show because they cannot
         learn. For synthetic or shuffled data, the list is empty.
         """
-        losses, targets = self._losses, self._targets
+        losses = self._losses
         if losses.rows is None or not (losses.has_groups or _is_ascending(losses.rows[0, :, 0])):
             return []
-        is_first = np.diff(losses.seed_index, axis=1, prepend=-1) != 0
-        change = np.where(is_first, 0, targets - np.roll(targets, 1, axis=1))
-        last, average, limit = loss_of(change, self._loss), losses.average_loss, self._limit_loss
-        return [each / self._scale for each in (average, last, average - limit, last - limit)]
+        last = losses.to_array(limit.steps, last_target_loss(limit, self._loss))
+        average, least = losses.average_loss, self._limit_loss
+        return [each / self._scale for each in (average, last, average - least, last - least)]
 
 
 def _is_ascending(rows: Ints) -> bool:

@@ -26,6 +26,7 @@ from regret.engine.imports import load_imports, with_imports
 from regret.engine.jobs.base import Resources
 from regret.engine.progress import Progress
 from regret.engine.runner import Runner
+from regret.engine.scoring import ready_to_score
 from regret.store import FILE, Store, open_store, read_store
 from regret.store.saved_run import SavedRun
 from regret.studies.catalog import saved_settings
@@ -115,6 +116,7 @@ def load_report(settings: ReportSettings, progress: Progress) -> Iterator[Loaded
         )
         learners = _chosen_learners(settings, study, joined.data)
         joined = merge.select(joined, datasets=settings.datasets, learners=learners)
+        joined = replace(joined, data=ready_to_score(joined.data, study.loss))
 
         # Every run's labels hold, the earlier runs' before the later ones'.
         names = names_with_labels(study, joined.data.learners, joined.data.datasets)

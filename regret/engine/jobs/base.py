@@ -21,7 +21,7 @@ from regret.store.manifest import JobProgress
 
 _Learner = TypeVar("_Learner")
 
-Purpose = Literal["", "comparator", "probes"]
+Purpose = Literal["", "comparator", "probes", "errors"]
 """What a job is for, as `status` shows it. It is empty for the study's own steps."""
 PlannedJobs = Callable[[], Sequence["Job[Any]"]]
 """Makes the billed jobs that a study may run later. That is slow, so it is done only on demand."""
