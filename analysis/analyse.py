@@ -2,6 +2,8 @@
 
 from collections.abc import Callable
 
+import polars as pl
+
 from analysis.report.methods import build_methods
 from analysis.report.options import ReportOptions
 from analysis.report.results import Results
@@ -19,7 +21,21 @@ _VIEWS: dict[str, Callable[[RunData, ReportOptions], Results]] = {
 def analyse(data: RunData, options: ReportOptions) -> Results:
     """Score a run's predictions, and return its frames, tables, figures, findings and methods."""
     results = _VIEWS[data.study](data, options)
+    results.steps = _with_groups(results.steps, data)
     results.methods = build_methods(data, options, scoring=results.methods)
     results.notes = [note.text for note in data.notes] + results.notes
     results.problems = [problem.text for problem in data.problems]
     return results
+
+
+def _with_groups(steps: pl.DataFrame, data: RunData) -> pl.DataFrame:
+    """Add the column `group`, which names each seed's group, if any table has groups."""
+    names = [
+        (dataset, seed, name)
+        for dataset, info in data.datasets.items()
+        for seed, name in (info.table.groups if info.table else {}).items()
+    ]
+    if not names:
+        return steps
+    groups = pl.DataFrame(names, schema=["dataset", "seed", "group"], orient="row")
+    return steps.join(groups, on=["dataset", "seed"], how="left", maintain_order="left")

@@ -52,6 +52,8 @@ class Design:
     drift_width: int | None = None
     redraw: bool = False
     """True if each number of examples gets a new draw of examples and of the query."""
+    has_test_file: bool = False
+    """True if the examples are a table's first rows, and the queries are those of another file."""
     has_llm: bool = False
     llm_queries: int | None = None
     """How many of a question's queries a language model is asked. None means all of them."""
@@ -82,6 +84,8 @@ class TableFacts:
     """The features that hold text."""
     gaps: int
     """The number of missing cells, which were filled."""
+    revision: int = 0
+    """The revision of the rules by which the table was read. It is 0 in a run of Regret 0.2."""
     time: TimeFacts | None = None
     """None if no column decided the order of the rows, or their lags."""
     filled_lags: int = 0
@@ -129,6 +133,8 @@ class DatasetInfo:
     """None for synthetic data, and for a table in a run of Regret 0.1."""
     has_groups: bool = False
     """True if each seed is a group of the data's own rows, such as a shop or a session."""
+    is_recorded: bool = False
+    """True if its streams are the targets in a file of predictions, which `import` read."""
 
     @property
     def is_table(self) -> bool:

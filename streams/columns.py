@@ -9,7 +9,12 @@ from typing import TypeVar
 
 import polars as pl
 
-from streams.dates import parse_dates, parse_times_of_day, parse_with_date_format
+from streams.dates import (
+    parse_dates,
+    parse_dotted_times,
+    parse_times_of_day,
+    parse_with_date_format,
+)
 from streams.errors import InputError, setting
 from streams.numbers import DecimalMark, parse_numbers, resolve_decimal_marks
 from streams.sheet import MISSING_MARKERS, Sheet
@@ -28,6 +33,16 @@ class ParseOptions:
     categorical: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
     """These are extra markers of a missing value, besides the usual ones."""
+    real: tuple[str, ...] = ()
+    """These are values that look like markers of a missing value, and are not."""
+    merge_spellings: tuple[str, ...] = ()
+    """In these columns, categories that differ only in their spelling are one."""
+
+    @property
+    def missing_words(self) -> tuple[str, ...]:
+        """The markers that are not numbers. A number that marks a gap can still name a group."""
+        words = pl.Series(self.missing, dtype=pl.String)
+        return tuple(words.filter(parse_plain_numbers(words).is_null()))
 
 
 def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame:
@@ -43,8 +58,8 @@ def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame
     if also:
         missing |= text.str.to_lowercase().is_in([word.lower() for word in also])
     # A numeric marker is matched by value: -999 may have been saved as -999.0 or -999,00.
-    if numbers := _parse_plain_numbers(pl.Series(also, dtype=pl.String)).drop_nulls().to_list():
-        missing |= _parse_plain_numbers(text).is_in(numbers).fill_null(False)
+    if numbers := parse_plain_numbers(pl.Series(also, dtype=pl.String)).drop_nulls().to_list():
+        missing |= parse_plain_numbers(text).is_in(numbers).fill_null(False)
         numeric = pl.selectors.numeric()
         is_marker = numeric.cast(pl.String).cast(pl.Float64).is_in(numbers)
         frame = frame.with_columns(pl.when(~is_marker).then(numeric))
@@ -53,7 +68,15 @@ def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame
     )
 
 
-def _parse_plain_numbers(text: _Text) -> _Text:
+def with_real_words(categories: pl.Series, raw: pl.Series, real: Sequence[str]) -> pl.Series:
+    """Restore the `real` words, such as NA, that `blank_to_null` took from a column's raw cells."""
+    if not real or not categories.has_nulls() or raw.dtype == pl.Duration:
+        return categories
+    text = raw.cast(pl.String).str.strip_chars()
+    return categories.fill_null(text.set(~text.is_in(real).fill_null(False), None))
+
+
+def parse_plain_numbers(text: _Text) -> _Text:
     """Parse text as numbers, giving null for a cell that is not an unambiguous number.
 
     For example 9,999 gives null, because its value depends on the decimal mark.
@@ -83,9 +106,7 @@ def parse_columns(
         if name in date_columns:
             columns[name] = date_columns[name]
         elif name in conventions.categorical:
-            is_duration = cells.dtype == pl.Duration
-            text = cells.dt.to_string("iso") if is_duration else cells.cast(pl.String)
-            columns[name] = _normalise_text(text)
+            columns[name] = parse_categories(sheet, cells, conventions)
         elif cells.dtype.is_numeric() or (cells.dtype == pl.Boolean and name in numeric):
             # Converting through text keeps a float32 0.1 from becoming 0.10000000149.
             exact = cells.cast(pl.String) if cells.dtype == pl.Float32 else cells
@@ -101,7 +122,7 @@ def parse_columns(
             if parses := parse_numbers(sheet, text, required=name in numeric):
                 numbers[name] = parses
             else:
-                columns[name] = _parse_non_numeric(sheet, text)
+                columns[name] = _parse_non_numeric(sheet, text, conventions)
     columns |= resolve_decimal_marks(sheet, numbers, conventions.decimal_mark)
     frame = pl.DataFrame({name: columns[name] for name in sheet.frame.columns})
     for values in frame.select(pl.col(pl.Float64)):
@@ -110,16 +131,25 @@ def parse_columns(
     return frame
 
 
-def _parse_non_numeric(sheet: Sheet, cells: pl.Series) -> pl.Series:
+def _parse_non_numeric(sheet: Sheet, cells: pl.Series, conventions: ParseOptions) -> pl.Series:
     """Parse a non-numeric text column as times of day, dates, booleans or categories."""
-    if (times := parse_times_of_day(sheet, cells)) is not None:
-        return times
-    if (dates := parse_dates(sheet, cells)) is not None:
-        return dates
+    for parse in (parse_times_of_day, parse_dates, parse_dotted_times):
+        if (times := parse(sheet, cells)) is not None:
+            return times
     if cells.str.contains("(?i)^(true|false)$").all():
         return cells.str.to_lowercase()
-    categories = _normalise_text(cells)
-    _check_spellings(sheet, categories)
+    return parse_categories(sheet, cells, conventions)
+
+
+def parse_categories(sheet: Sheet, cells: pl.Series, conventions: ParseOptions) -> pl.Series:
+    """Return a column as text. Its spellings are checked, unless merged or kept apart."""
+    text = cells.dt.to_string("iso") if cells.dtype == pl.Duration else cells.cast(pl.String)
+    categories = _normalise_text(text)
+    if cells.name in conventions.merge_spellings:
+        first_spelling = pl.first().first().over(_simplify(categories))
+        return categories.to_frame().select(first_spelling).to_series()
+    if cells.name not in conventions.categorical:
+        _check_spellings(sheet, categories)
     return categories
 
 
@@ -135,17 +165,22 @@ def _check_spellings(sheet: Sheet, cells: pl.Series) -> None:
     must decide. Free text is not checked.
     """
     values = cells.drop_nulls().unique(maintain_order=True)
-    stripped = values.str.normalize("NFKC").str.replace_all(_SPACES_AND_MARKUP, "")
-    simplified = stripped.str.to_lowercase().str.strip_chars_end(".")
+    simplified = _simplify(values)
     if is_free_text(distinct=values.len(), rows=cells.len()) or simplified.is_unique().all():
         return
     repeat = (~simplified.is_first_distinct()).arg_true()[0]
     earlier = values.filter(simplified == simplified[repeat])[0]
     problem = (
-        f"may be another spelling of {earlier!r}. Correct it or, if they differ, name the column "
-        f"in {setting('categorical')}"
+        f"may be another spelling of {earlier!r}. If it is, name the column in "
+        f"{setting('merge_spellings')}; if they differ, name it in {setting('categorical')}"
     )
     raise sheet.cell_error(cells.name, cells == values[repeat], problem)
+
+
+def _simplify(cells: pl.Series) -> pl.Series:
+    """Return text without its case, spaces, markup and final dots."""
+    stripped = cells.str.normalize("NFKC").str.replace_all(_SPACES_AND_MARKUP, "")
+    return stripped.str.to_lowercase().str.strip_chars_end(".")
 
 
 def _normalise_text(cells: pl.Series) -> pl.Series:

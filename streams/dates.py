@@ -9,7 +9,8 @@ from streams.sheet import Sheet
 
 _DATE_LIKE = (
     r"^(\d{4}-\d\d$|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])"
-    r"|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}\b|[A-Za-z]{3,9} \d{1,2},? \d{4}\b)"
+    r"|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}\b|[A-Za-z]{3,9} \d{1,2},? \d{4}\b"
+    r"|([A-Za-z]{3,9}[- ]|\d\d?/)\d{4}$)"
 )
 _DATE_FORMATS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),
@@ -20,12 +21,17 @@ _DATE_FORMATS = [
         for year in ("%Y", "%y")
     ),
     *("%d.%m.%Y", "%d.%m.%y", "%d %B %Y", "%d-%B-%Y", "%d-%B-%y", "%B %d, %Y", "%B %d %Y", "%Y-%m"),
+    *("%B-%Y", "%B %Y", "%m/%Y"),
 ]
 _TIME_OF_DAY = r"(?i)^([0-9]{1,4}):([0-5][0-9])(?::([0-5][0-9](?:\.[0-9]+)?))? ?(?:([ap])\.?m\.?)?$"
+_DOTTED_TIME = r"^([01]?[0-9]|2[0-3])\.[0-5][0-9]\.[0-5][0-9]$"
+_UTC_OFFSET = r"(:\d\d(?:\.\d+)?) ?[+-]\d\d(:?\d\d)?$"
+_ZERO_OFFSET = r"[+-]00(:?00)?$"
 _TIME_FORMATS = [
     "",
     " %H:%M",
     " %H:%M:%S%.f",
+    " %H.%M.%S",
     " %I:%M %p",
     " %I:%M:%S %p",
     " %H:%M:%S%.f%#z",
@@ -40,26 +46,58 @@ def holds_dates(cells: pl.Series) -> bool:
     return cells.str.strip_chars().str.contains(_DATE_LIKE).sum() * 2 > cells.len()
 
 
+def holds_times_of_day(cells: pl.Series) -> bool:
+    """Return True if a column has a type for times of day, or if all its text looks like them."""
+    if cells.dtype != pl.String:
+        return cells.dtype == pl.Time
+    is_time = cells.str.contains(_TIME_OF_DAY) & cells.str.contains(r"^([01]?\d|2[0-4]):")
+    is_dotted = cells.str.contains(_DOTTED_TIME) & cells.str.ends_with(".00")
+    return bool(cells.count()) and (is_time | is_dotted).all()
+
+
+def with_utc_offset(cells: pl.Series) -> pl.Series | None:
+    """Return a column of times as it is written, or None unless some are in a zone besides UTC."""
+    if isinstance(cells.dtype, pl.Datetime) and cells.dtype.time_zone:
+        cells = cells.dt.to_string("%F %T%.f%:z")
+    if cells.dtype != pl.String:
+        return None
+    has_offset = cells.str.contains(_UTC_OFFSET) & ~cells.str.contains(_ZERO_OFFSET)
+    return cells if has_offset.any() else None
+
+
+def without_utc_offset(cells: pl.Series) -> pl.Series | None:
+    """Return a column of times as local times in text, or None if they are all in UTC."""
+    written = with_utc_offset(cells)
+    return None if written is None else written.str.replace(_UTC_OFFSET, "${1}")
+
+
+def fits_date_format(cells: pl.Series, date_format: str | None) -> bool:
+    """Return True if at least half of a column's values match the user's date format.
+
+    An integer column may, since a date such as 20240131 looks like a number.
+    """
+    if not date_format or not (cells.dtype == pl.String or cells.dtype.is_integer()):
+        return False
+    return _parse_format(cells.cast(pl.String), date_format).count() * 2 >= cells.count()
+
+
 def parse_with_date_format(
     sheet: Sheet, date_format: str | None, *, exclude: Sequence[str]
 ) -> dict[str, pl.Series]:
-    """Parse the columns in which at least half of the values match the user's date format.
-
-    Integer columns are tried too, since a date such as 20240131 looks like a number. Return the
-    parsed columns by name. Raise `InputError` if a format is given and no column matches it.
-    """
-    if not date_format:
-        return {}
+    """Parse the columns that fit the user's date format, and return them by name."""
     date_columns = {}
-    for cells in sheet.frame.select(pl.selectors.string() | pl.selectors.integer()):
-        if cells.name not in exclude:
-            dates = _parse_format(cells.cast(pl.String), date_format)
-            if dates.count() * 2 >= cells.count():
-                _check_all_parsed(sheet, cells, dates)
-                date_columns[cells.name] = dates
-    if not date_columns:
-        raise InputError(f"{setting('date_format')} {date_format!r} fits no column.")
+    for cells in sheet.frame:
+        if date_format and cells.name not in exclude and fits_date_format(cells, date_format):
+            date_columns[cells.name] = _parse_format(cells.cast(pl.String), date_format)
+            _check_all_parsed(sheet, cells, date_columns[cells.name])
     return date_columns
+
+
+def parse_dotted_times(sheet: Sheet, cells: pl.Series) -> pl.Series | None:
+    """Parse times of day such as 18.00.00, or return None unless all cells are such times."""
+    if not cells.str.contains(_DOTTED_TIME).all():
+        return None
+    return parse_times_of_day(sheet, cells.str.replace_all(".", ":", literal=True))
 
 
 def parse_times_of_day(sheet: Sheet, cells: pl.Series) -> pl.Series | None:

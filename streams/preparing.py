@@ -6,28 +6,40 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
-from streams.columns import ParseOptions, blank_to_null, is_free_text, parse_columns
-from streams.dates import holds_dates
+from streams.columns import (
+    ParseOptions,
+    blank_to_null,
+    is_free_text,
+    parse_columns,
+    parse_plain_numbers,
+    with_real_words,
+)
+from streams.dates import fits_date_format, holds_dates, with_utc_offset
 from streams.errors import InputError, setting
-from streams.sheet import UNNAMED_PREFIX, Sheet
+from streams.groups import Groups, label_rows
+from streams.lags import Lags, lagged_targets
+from streams.no_data import ALL_REAL, check_no_data_codes
+from streams.sheet import MISSING_MARKERS, UNNAMED_PREFIX, Sheet
 from streams.table import MAX_CATEGORIES, TableSource
+from streams.time_columns import TimeReader, timestamp_units_per_day
+from streams.time_order import FILE_ORDER, RowOrder, RowSorter
 
 DIABETES_TARGET = "progression"
-_YEARS_1990_TO_2100 = (6.3e8, 4.2e9)
-"""These are the bounds of a plausible Unix time, in seconds."""
-_SECONDS_PER_DAY = 86_400
-_TIME_COLUMN_NAME = re.compile(r"(?i)time|date|epoch|stamp|(^|_)(ts|at)$")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Selection:
-    """The user's options for a table: which columns to use, how to parse them, and what lags."""
+    """The user's options for a table: which columns to use, how to parse them, and the order."""
 
     features: Sequence[str] = ()
     exclude: Sequence[str] = ()
     conventions: ParseOptions = field(default_factory=ParseOptions)
     decimals: int | None = None
     lags: Sequence[int] = ()
+    delay: int = 0
+    group: Sequence[str] = ()
+    time: Sequence[str] = (FILE_ORDER,)
+    """These are the columns that order the rows. If there are none, the table's dates may."""
 
 
 def prepare(
@@ -35,95 +47,219 @@ def prepare(
 ) -> TableSource:
     """Turn a sheet into a source of streams that predicts the column `target`.
 
-    This selects and parses the columns, drops rows without a target, and adds lagged targets.
-    The result's `notes` tell the user what was done.
+    This selects and parses the columns, drops rows without a target, puts the others in order, and
+    adds lagged targets. The result's `notes` tell the user what was done.
 
     >>> frame = pl.DataFrame({"Size": ["1,5", "n/a", "2,5"], "Price": ["10", "20", ""]})
     >>> prepare("flats", Sheet.of(frame), " price").online(seed=1, rows=2).X.tolist()
     [[1.5], [1.5]]
     """
-    selection, target = selection or Selection(), sheet.find(target)
+    target = sheet.find(target)
+    selection = with_exact_names(selection or Selection(), sheet, target)
     chosen, indexes = _choose_columns(sheet, target, selection)
-    categorical = _categorical_columns(sheet, chosen, selection.conventions)
-    sheet = sheet.filter(_rows_to_keep(sheet.frame, has_lags=bool(selection.lags)))
-    sheet = _select_columns(sheet, [*chosen, *indexes, target])
-    sheet = _mark_missing(sheet, chosen, selection.conventions.missing)
-    labelled = sheet.frame[target].is_not_null()
-    skipped = sheet.row_numbers.filter(~labelled)
-    sheet = sheet.filter(labelled)
-    if sheet.frame.height < 2:
+    conventions = _conventions_for(sheet, chosen, selection)
+    sheet = sheet.filter(_rows_to_keep(sheet, has_lags=bool(selection.lags)))
+    cells = _select_columns(sheet, [*chosen, *indexes, target])
+    cells = _mark_missing(cells, chosen, conventions.missing)
+    labelled = cells.frame[target].is_not_null()
+    cells = cells.filter(labelled)
+    if cells.frame.height < 2:
         raise InputError(f"{name} needs at least two rows with a value in {target!r}.")
-    _check_no_total_row(sheet)
+    _check_no_total_row(cells)
+    _check_date_format(sheet.filter(labelled), target, conventions)
 
-    used = [c for c in chosen if sheet.frame[c].count()]
+    used = [c for c in chosen if cells.frame[c].count()]
     if not used and not selection.lags:
         raise InputError(f"{name} has no column besides {target!r} to predict it from.")
-    conventions = replace(selection.conventions, categorical=categorical)
-    frame = parse_columns(_select_columns(sheet, [*used, target]), conventions, numeric=[target])
+    frame = _parse(_select_columns(cells, [*used, target]), sheet.filter(labelled), conventions)
     if selection.decimals is not None:
         frame = frame.with_columns(pl.col(pl.Float64).round(selection.decimals))
+    dated = [cells.frame[c] for c in used if frame[c].dtype == pl.Datetime]
+    written = pl.DataFrame([text for text in map(with_utc_offset, dated) if text is not None])
 
-    notes = [f"{name}: read {frame.height:,} rows, to predict {target!r}."]
-    notes += [f"  {note}" for note in sheet.notes]
-    if skipped.len():
-        notes.append(f"  Skipped {skipped.len():,} with no target: row {_first_few(skipped)}.")
-    if selection.lags:
-        frame = _add_lags(frame, selection.lags, positions=labelled.arg_true())
-        notes.append(f"  The first {max(selection.lags):,} rows only give later ones their lags.")
-    timestamps = {c: per_day for c in used if (per_day := _timestamp_units_per_day(frame[c]))}
+    labels = label_rows(sheet, selection.group, labelled, conventions)
+    order = _order_rows(sheet, target, labelled, labels["seed"], selection)
+    table = TableSource(name, frame, (), anonymous=not sheet.has_header, written=written)
+    table = _arrange(table, order, labelled, labels["name"], selection)
+
+    notes = list(sheet.notes)
+    if (skipped := sheet.row_numbers.filter(~labelled)).len():
+        notes.append(f"Skipped {skipped.len():,} with no target: row {_first_few(skipped)}.")
+    notes += table.notes
+    frame = table.frame
+    timestamps = {c: per_day for c in used if (per_day := timestamp_units_per_day(frame[c]))}
     notes += [
-        f"  {c}: {_describe_column(frame[c], is_timestamp=c in timestamps)}"
+        f"{c}: {_describe_column(frame[c], is_timestamp=c in timestamps)}"
         for c in frame.columns[:-1]
     ]
-    notes += [f"  {c}: empty, left out" for c in chosen if c not in used]
-    notes += [f"  {c}: left out" for c in indexes if sheet.frame[c].count()]
-    return TableSource(
-        name, frame, tuple(notes), anonymous=not sheet.has_header, timestamps=timestamps
+    notes += [f"{c}: empty, left out" for c in chosen if c not in used]
+    notes += [f"{c}: left out" for c in indexes if cells.frame[c].count()]
+    title = f"{name}: read {cells.frame.height:,} rows, to predict {target!r}."
+    return replace(table, notes=(title, *(f"  {note}" for note in notes)), timestamps=timestamps)
+
+
+def with_exact_names(selection: Selection, sheet: Sheet, target: str) -> Selection:
+    """Return the selection with each column under its exact name. None may be the target."""
+
+    def find(option: str, names: Sequence[str]) -> tuple[str, ...]:
+        columns = tuple(dict.fromkeys(map(sheet.find, names)))
+        if target in columns:
+            raise InputError(f"{target!r} is the target, so it cannot be in {setting(option)}.")
+        return columns
+
+    conventions = selection.conventions
+    keeps_order = [name.lower() for name in selection.time] == [FILE_ORDER]
+    return replace(
+        selection,
+        features=find("features", selection.features),
+        exclude=find("exclude", selection.exclude),
+        group=find("group", selection.group),
+        time=(FILE_ORDER,) if keeps_order else find("time", selection.time),
+        conventions=replace(
+            conventions,
+            categorical=tuple(map(sheet.find, conventions.categorical)),
+            merge_spellings=tuple(map(sheet.find, conventions.merge_spellings)),
+        ),
     )
 
 
 def _choose_columns(sheet: Sheet, target: str, selection: Selection) -> tuple[list[str], list[str]]:
     """Return the names of the feature columns, and of the row-index columns that were left out."""
-    features = list(dict.fromkeys(map(sheet.find, selection.features)))
-    excluded = {*map(sheet.find, selection.exclude)}
-    for option, columns in [("features", features), ("exclude", excluded)]:
-        if target in columns:
-            raise InputError(f"{target!r} is the target, so it cannot be in {setting(option)}.")
-    indexes = []
+    features, indexes = selection.features, []
+    for column in selection.group:
+        if column in features:
+            raise InputError(
+                f"{column!r} is the same throughout a group: take it out of {setting('features')}."
+            )
     if not features:
-        others = [cells for cells in sheet.frame if cells.name != target]
+        others = [cells for cells in sheet.frame if cells.name not in (target, *selection.group)]
         indexes = [cells.name for cells in others if _is_index(cells)]
         features = [cells.name for cells in others if cells.name not in indexes]
-    return [column for column in features if column not in excluded], indexes
+    return [column for column in features if column not in selection.exclude], indexes
 
 
-def _categorical_columns(
-    sheet: Sheet, features: list[str], conventions: ParseOptions
-) -> tuple[str, ...]:
-    """Return the features that the user or the file declares to be categorical."""
-    named = [*map(sheet.find, conventions.categorical)]
-    for column in named:
-        if column not in features:
-            raise InputError(f"{setting('categorical')} names {column!r}, which is not a feature.")
-    return (*named, *(column for column in sheet.nominal if column in features))
+def _conventions_for(sheet: Sheet, features: list[str], selection: Selection) -> ParseOptions:
+    """Check the options for parsing, and add the features that the file says are categorical."""
+    given = selection.conventions
+    for option in ("categorical", "merge_spellings"):
+        for column in getattr(given, option):
+            if column not in (*features, *selection.group):
+                raise InputError(f"{setting(option)} names {column!r}, which is not a feature.")
+    numbers = parse_plain_numbers(pl.Series(given.real, dtype=pl.String))
+    for value, number in zip(given.real, numbers, strict=True):
+        if value in given.missing:
+            raise InputError(f"{value!r} is in both {setting('missing')} and {setting('real')}.")
+        if number is None and value.lower() not in (*MISSING_MARKERS, ALL_REAL):
+            raise InputError(
+                f"{setting('real')} takes values, such as -200 or NA. {value!r} is real without it."
+            )
+    declared = [column for column in sheet.nominal if column in features]
+    return replace(given, categorical=(*given.categorical, *given.merge_spellings, *declared))
 
 
-def _rows_to_keep(frame: pl.DataFrame, *, has_lags: bool) -> pl.Series:
+def _parse(cells: Sheet, raw: Sheet, conventions: ParseOptions) -> pl.DataFrame:
+    """Parse cells whose last column is the target. `raw` has them with their missing markers."""
+    target = cells.frame[:, -1]
+    if target.dtype in (pl.String, pl.Categorical, pl.Enum) and not _has_digits(target):
+        raise InputError(
+            f"The target {target.name!r} holds text, such as {target[0]!r}. Regret does regression "
+            f"only, so {setting('target')} must be a column of numbers."
+        )
+    frame = parse_columns(cells, conventions, numeric=[target.name])
+    check_no_data_codes(cells, frame, conventions.real)
+    return frame.with_columns(
+        with_real_words(text, raw.frame[text.name], conventions.real)
+        for text in frame.select(pl.col(pl.String))
+    )
+
+
+def _has_digits(cells: pl.Series) -> bool:
+    """Return True if any cell could be a number: it has a digit that is not part of a word."""
+    return cells.cast(pl.String).str.contains(r"^\P{L}*\d|\s\d").any()
+
+
+def _order_rows(
+    sheet: Sheet, target: str, labelled: pl.Series, seeds: pl.Series, selection: Selection
+) -> RowOrder:
+    sorter = RowSorter(
+        sheet=sheet,
+        target=target,
+        labelled=labelled,
+        seeds=seeds,
+        has_lags=bool(selection.lags),
+        has_delay=bool(selection.delay),
+    )
+    if selection.time == (FILE_ORDER,):
+        return sorter.in_file_order()
+    reader = TimeReader(sheet, labelled, selection.conventions)
+    return sorter.by_columns(reader, selection.time) if selection.time else sorter.by_dates(reader)
+
+
+def _check_date_format(sheet: Sheet, target: str, conventions: ParseOptions) -> None:
+    """Raise `InputError` if the user gave a format for dates, and no column fits it."""
+    if date_format := conventions.date_format:
+        columns = blank_to_null(sheet.frame.drop(target), conventions.missing)
+        if not any(cells.count() and fits_date_format(cells, date_format) for cells in columns):
+            raise InputError(f"{setting('date_format')} {date_format!r} fits no column.")
+
+
+def _arrange(
+    table: TableSource, order: RowOrder, labelled: pl.Series, names: pl.Series, selection: Selection
+) -> TableSource:
+    """Put a table of the `labelled` rows in order, add its lags, and divide it into its groups."""
+    rows, notes = order.rows.filter("labelled"), list(order.notes)
+    places = (labelled.cum_sum() - 1).gather(rows["row"])
+    *features, target = table.frame[places].get_columns()
+    frame = pl.DataFrame([*features, target])
+    if selection.lags:
+        lags = lagged_targets(target, rows, selection.lags, delay=selection.delay)
+        for column in lags.columns:
+            if column.name in frame.columns:
+                raise InputError(f"The table already has a column {column.name!r}: rename it.")
+        *features, target = frame.filter(lags.kept).get_columns()
+        frame = pl.DataFrame([*features, *lags.columns, target])
+        table = replace(table, lags=tuple(c.name for c in lags.columns), filled_lags=lags.filled)
+        notes += _notes_on_lags(rows, lags, is_grouped=bool(selection.group))
+        rows, places = rows.filter(lags.kept), places.filter(lags.kept)
+    if selection.group:
+        groups = Groups.of(selection.group, rows.with_columns(name=names.gather(rows["row"])))
+        table = replace(table, groups=groups)
+        notes.append(groups.describe())
+    written = table.written[places] if table.written.width else table.written
+    return replace(table, frame=frame, written=written, time=order.time, notes=tuple(notes))
+
+
+def _notes_on_lags(rows: pl.DataFrame, lags: Lags, *, is_grouped: bool) -> list[str]:
+    count = rows.height - int(lags.kept.sum())
+    first = (
+        f"The groups' first rows, {count:,} in all," if is_grouped else f"The first {count:,} rows"
+    )
+    notes = [f"{first} only give later ones their lags."]
+    if lost := rows["seed"].n_unique() - rows["seed"].filter(lags.kept).n_unique():
+        notes.append(f"No row is left in {lost:,} of the groups.")
+    if lags.filled:
+        notes.append(f"For {lags.filled:,} of the lags, the latest known target stands in.")
+    return notes
+
+
+def _rows_to_keep(sheet: Sheet, *, has_lags: bool) -> pl.Series:
     """Return a mask of the rows to keep, which are those that are not completely blank.
 
-    In a single column with lags, a blank row between values is a gap in the series, and is kept.
+    With lags, a blank row between values is a gap in the series, and is kept, unless it may be
+    part of the layout of a file with several columns.
     """
+    frame = sheet.frame
     text, others = pl.selectors.string(), ~pl.selectors.string()
     has_text = (text.str.strip_chars() != "").fill_null(False)
     has_anything = frame.select(pl.any_horizontal(has_text, others.is_not_null())).to_series()
-    if has_lags and frame.width == 1:
+    if has_lags and (frame.width == 1 or not sheet.is_grid):
         return has_anything.cum_max() & has_anything.cum_max(reverse=True)
     return has_anything
 
 
 def _select_columns(sheet: Sheet, names: Sequence[str]) -> Sheet:
     """Return the sheet with only the named columns, in this order."""
-    return replace(sheet, frame=pl.DataFrame([sheet.frame[name] for name in names]))
+    return sheet.with_frame(pl.DataFrame([sheet.frame[name] for name in names]))
 
 
 def _mark_missing(sheet: Sheet, features: Sequence[str], markers: Sequence[str]) -> Sheet:
@@ -133,7 +269,7 @@ def _mark_missing(sheet: Sheet, features: Sequence[str], markers: Sequence[str])
     as "NA" is a real value. Those features are left as they are, unless the user gave markers.
     """
     declared = [] if markers else [sheet.frame[c] for c in sheet.nominal if c in features]
-    return replace(sheet, frame=blank_to_null(sheet.frame, markers).with_columns(declared))
+    return sheet.with_frame(blank_to_null(sheet.frame, markers).with_columns(declared))
 
 
 def _first_few(rows: pl.Series) -> str:
@@ -166,43 +302,6 @@ def _check_no_total_row(sheet: Sheet) -> None:
             if found.sum() == 1:
                 row = sheet.row_numbers[-1]
                 raise InputError(f"Row {row} ({label!r}) looks like a total: delete it.")
-
-
-def _add_lags(frame: pl.DataFrame, lags: Sequence[int], *, positions: pl.Series) -> pl.DataFrame:
-    """Add a lagged copy of the target for each lag, and drop the rows before the longest lag.
-
-    `positions` are the rows' indices before those without a target were dropped, so that a gap
-    does not shift a seasonal lag.
-    """
-    *features, target = frame.get_columns()
-    positions = positions.cast(pl.Int64)
-    if positions[-2] < max(lags):
-        raise InputError(f"The table has too few rows for a lag of {max(lags):,}.")
-    for lag in lags:
-        name = f"{target.name} lag {lag}"
-        if name in frame.columns:
-            raise InputError(f"The table already has a column {name!r}: rename it.")
-        earlier = (positions - lag).replace_strict(positions, target, default=None)
-        features.append(earlier.cast(pl.Float64).alias(name))
-    return pl.DataFrame([*features, target]).filter(positions >= max(lags))
-
-
-def _timestamp_units_per_day(values: pl.Series) -> float | None:
-    """Return the number of a column's units in a day if it holds Unix times, and otherwise None.
-
-    The unit may be anything from seconds to nanoseconds. Unless they are converted to days, such
-    large values would swamp every other feature in a least-squares fit.
-    """
-    if values.dtype != pl.Float64:
-        return None
-    earliest, latest = _YEARS_1990_TO_2100
-    # Many other quantities are in the billions, so seconds also need a name that suggests a time.
-    # Few stay within such a narrow range of trillions.
-    units = [1, 1e3, 1e6, 1e9] if _TIME_COLUMN_NAME.search(values.name) else [1e3, 1e6, 1e9]
-    for unit in units:
-        if values.count() and values.is_between(earliest * unit, latest * unit).all():
-            return unit * _SECONDS_PER_DAY
-    return None
 
 
 def _describe_column(values: pl.Series, *, is_timestamp: bool) -> str:

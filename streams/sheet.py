@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from streams.errors import InputError, ReadError, unknown
+from streams.errors import InputError, ReadError, setting, unknown
 from streams.stream import MAX_COLUMNS
 
 MAX_BYTES = 2 * 1024**3
@@ -31,6 +31,10 @@ class Sheet:
     nominal: tuple[str, ...] = ()
     """These are the columns that the file itself declares to be categorical."""
     notes: tuple[str, ...] = ()
+    is_grid: bool = False
+    """True for delimited text or a worksheet, whose layout may include blank rows."""
+    guessed_header: int | None = None
+    """This is the number of the header's row, if the user did not give it."""
 
     @classmethod
     def of(cls, frame: pl.DataFrame, first_row: int = 1) -> "Sheet":
@@ -53,6 +57,10 @@ class Sheet:
         rows = self.row_numbers.filter(keep)
         return replace(self, frame=self.frame.filter(keep), row_numbers=rows)
 
+    def with_frame(self, frame: pl.DataFrame) -> "Sheet":
+        """Return the sheet with other cells for the same rows."""
+        return replace(self, frame=frame)
+
     def without_empty_rows(self) -> "Sheet":
         """Return the sheet without the rows in which every cell is null."""
         return self.filter(self.frame.select(pl.any_horizontal(pl.all().is_not_null())).to_series())
@@ -64,7 +72,12 @@ class Sheet:
         first = where.arg_true()[0]
         value = self.frame[column][first]
         place = f"Row {self.row_numbers[first]}, column {column!r}"
-        return ReadError(f"{place}: {value!r} {problem}.", remedy)
+        if self.guessed_header and first == 0:
+            remedy += (
+                f" If the header is not row {self.guessed_header} alone, give the row of the "
+                f"column names in {setting('header_row')}."
+            )
+        return ReadError(f"{place}: {value!r} {problem}.", remedy.strip())
 
     def find(self, name: str) -> str:
         """Return the exact name of the column that the user means by a name or a position.

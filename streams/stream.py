@@ -1,6 +1,6 @@
 """`Stream`, a sequence of examples, and `Source`, the interface of datasets that produce one."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
@@ -65,6 +65,8 @@ class Stream:
 
     Shuffles of one table share rows, so their streams are not independent.
     """
+    steps: Ints | None = None
+    """For a recorded sequence, these are the examples' step numbers. Otherwise row i is step i."""
 
     @property
     def is_table(self) -> bool:
@@ -85,7 +87,11 @@ class Source(Protocol):
 
     @property
     def size(self) -> int | None:
-        """The number of examples, or None if it is unlimited."""
+        """The number of examples in the longest stream, or None if it is unlimited."""
+
+    @property
+    def seeds(self) -> Sequence[int] | None:
+        """The seeds of the data's own groups, or None if any seed gives a stream."""
 
     @property
     def identity(self) -> str:

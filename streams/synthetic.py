@@ -43,6 +43,7 @@ class Generated(ABC):
     name: str
     drift: Drift | None
     size = None
+    seeds = None
     is_table = False
 
     @property

@@ -4,28 +4,20 @@ import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from streams.groups import Groups
 from streams.stream import Floats, Ints, Stream, feature_names
+from streams.time_columns import MICROSECONDS_PER_DAY, MICROSECONDS_PER_HOUR
+from streams.time_order import TimeOrder
 
 MAX_CATEGORIES = 100
-_MICROSECONDS_PER_HOUR = 3_600e6
-_MICROSECONDS_PER_DAY = 86_400e6
-
-
-class TableInfo(TypedDict):
-    """A summary of a parsed table: its size, its columns and its number of missing cells."""
-
-    rows: int
-    target: str
-    features: list[str]
-    text: list[str]
-    """These are the features that hold text."""
-    gaps: int
+REVISION = 1
+"""This rises whenever some files give other streams than they did, such as other lags."""
 
 
 class _Column(NamedTuple):
@@ -49,28 +41,36 @@ class TableSource:
     anonymous: bool = False
     timestamps: Mapping[str, float] = field(default_factory=dict)
     """This maps each column of Unix times to the number of its units in a day."""
+    written: pl.DataFrame = field(default_factory=pl.DataFrame)
+    """These are the columns of times with a UTC offset, as written. `frame` has them in UTC."""
+    groups: Groups | None = None
+    time: TimeOrder | None = None
+    lags: tuple[str, ...] = ()
+    """These are the names of the columns of lagged targets."""
+    filled_lags: int = 0
     is_table = True
 
-    @property
+    @cached_property
     def size(self) -> int:
-        return self.frame.height
+        return max(map(len, self.groups.rows.values())) if self.groups else self.frame.height
 
     @property
-    def info(self) -> TableInfo:
-        """A summary of the table's size and columns, for the record of a run."""
-        *features, target = self.frame.columns
-        return TableInfo(
-            rows=self.size,
-            target=target,
-            features=features,
-            text=[column.name for column in self.frame if column.dtype == pl.String],
-            gaps=sum(column.null_count() for column in self.frame),
-        )
+    def seeds(self) -> Sequence[int] | None:
+        return list(self.groups.rows) if self.groups else None
+
+    @property
+    def features(self) -> pl.DataFrame:
+        """The table's own features, without the lagged targets."""
+        return self.frame[:, :-1].drop(self.lags)
 
     @cached_property
     def identity(self) -> str:
         """A string that identifies the table: a hash of its cells, and whether it is shuffled."""
         cells = self.frame.with_columns(pl.col(pl.Duration).dt.to_string("iso")).write_csv()
+        if self.written.width:
+            cells += self.written.write_csv()
+        if self.groups:
+            cells += repr(self.groups)
         return repr((hashlib.sha256(cells.encode()).hexdigest(), self.shuffle))
 
     @cached_property
@@ -79,8 +79,12 @@ class TableSource:
         return any(column.has_nulls() for column in self.frame if column.dtype != pl.String)
 
     def online(self, seed: int, rows: int) -> Stream:
-        order = self._permutation(seed) if self.shuffle else np.arange(self.size)
-        return self.stream_of(seed, order[:rows], seen=np.arange(len(order[:rows])))
+        own = self.groups.rows[seed] if self.groups else range(self.size)
+        places = (
+            np.random.RandomState(seed).permutation(len(own)) if self.shuffle else range(len(own))
+        )
+        order = own.start + np.asarray(places[:rows])
+        return self.stream_of(seed, order, seen=np.arange(len(order)))
 
     def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
         return self.with_queries_after(seed, [rows], queries)
@@ -90,7 +94,7 @@ class TableSource:
 
         In the copy for size n, missing values are filled in from the first n examples only.
         """
-        order = self._permutation(seed)
+        order = np.random.RandomState(seed).permutation(self.size)
         examples, held_out = order[: sizes[-1]], order[::-1][:queries]
         rows = np.concatenate([examples, np.tile(held_out, len(sizes))])
         seen = np.concatenate([np.arange(len(examples)), np.repeat(sizes, len(held_out))])
@@ -98,10 +102,6 @@ class TableSource:
 
     def split(self, seed: int, rows: int) -> Stream:
         return self.with_queries(seed, rows, 1)
-
-    def _permutation(self, seed: int) -> Ints:
-        """Return the table's row indices in this seed's random order."""
-        return np.random.RandomState(seed).permutation(self.size)
 
     def stream_of(self, seed: int, order: Ints, *, seen: Ints) -> Stream:
         """Build a stream from the rows in `order`, filling in missing values and encoding text.
@@ -116,7 +116,12 @@ class TableSource:
         first_rows, columns, data = zip(*encoded, strict=True)
         names = self.frame.columns[:-1]
         labels = feature_names(len(names)) if self.anonymous else names
-        shown = [*map(_format_for_prompt, features)]
+        shown = [
+            _fill_from_latest(self.written[values.name][order], seen).fill_null("").to_numpy()
+            if values.name in self.written.columns
+            else _format_for_prompt(values)
+            for values in features
+        ]
         return Stream(
             self.name,
             seed,
@@ -146,9 +151,9 @@ class TableSource:
         if values.dtype == pl.Float64:
             numbers = values.to_numpy() / self.timestamps.get(values.name, 1)
         elif values.dtype == pl.Duration:
-            numbers = (values.cast(pl.Int64).fill_null(0) / _MICROSECONDS_PER_HOUR).to_numpy()
+            numbers = (values.cast(pl.Int64).fill_null(0) / MICROSECONDS_PER_HOUR).to_numpy()
         else:
-            numbers = (values.dt.epoch("us").fill_null(0) / _MICROSECONDS_PER_DAY).to_numpy()
+            numbers = (values.dt.epoch("us").fill_null(0) / MICROSECONDS_PER_DAY).to_numpy()
         return [_Column(-1, values.name, numbers)]
 
 
@@ -162,12 +167,14 @@ def _fill_missing(values: pl.Series, seen: Ints) -> pl.Series:
         return values
     if values.dtype == pl.String:
         return values.fill_null("missing")
-    if values.dtype == pl.Float64:
-        means = (values.fill_null(0).cum_sum() / values.cum_count()).fill_nan(0)
-        so_far = means.round_sig_figs(6).shift(1, fill_value=0)
-    else:
-        so_far = values.forward_fill().shift(1)
-    return values.fill_null(so_far.gather(seen))
+    if values.dtype != pl.Float64:
+        return _fill_from_latest(values, seen)
+    means = (values.fill_null(0).cum_sum() / values.cum_count()).fill_nan(0)
+    return values.fill_null(means.round_sig_figs(6).shift(1, fill_value=0).gather(seen))
+
+
+def _fill_from_latest(values: pl.Series, seen: Ints) -> pl.Series:
+    return values.fill_null(values.forward_fill().shift(1).gather(seen))
 
 
 def _format_for_prompt(values: pl.Series) -> Floats | NDArray[Any]:

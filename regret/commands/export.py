@@ -25,7 +25,7 @@ from regret.llm.prompts.turns import as_messages
 from regret.questions import Case
 from regret.store import read_store
 from regret.studies.catalog import STUDIES
-from regret.studies.datasets import dataset_specs, identity_of, load_sources
+from regret.studies.datasets import dataset_specs, for_rereading, identity_of, load_sources
 from regret.studies.plan import with_defaults
 from streams.errors import InputError, cannot_write, setting
 
@@ -97,7 +97,7 @@ def _saved_study(run: LoadedRun, folder: Path) -> StudySettings:
 def _draw_cases(study: StudySettings, data: RunData, folder: Path) -> Cases:
     """Draw the study's cases again. They must still have the run's identities and targets."""
     study = with_defaults(study)
-    sources = load_sources(study, notes=[])
+    sources = load_sources(for_rereading(study, data.datasets), notes=[])
     changed = InputError(f"The data has changed since the run in {folder}: run it again.")
     identities = {name: info.identity for name, info in data.datasets.items()}
     if {source.name: identity_of(source, study) for source in sources} != identities:

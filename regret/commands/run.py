@@ -11,6 +11,7 @@ from analysis.facts import Message
 from analysis.report.results import Results
 from analysis.stats.steps import to_parquet
 from regret.commands.drift import with_earlier_drift
+from regret.commands.empty_columns import excluding, still_empty_columns
 from regret.commands.outputs import OutputFolder
 from regret.commands.rendering import FigureRenderer
 from regret.commands.report_options import report_options
@@ -101,7 +102,13 @@ def estimate_costs(settings: StudySettings, progress: Progress) -> list[CostEsti
 def _plan(settings: StudySettings, progress: Progress) -> Plan[Any]:
     """Plan the study, and show the notes on how its data was read."""
     settings, notes = with_earlier_drift(settings)
-    plan = STUDIES[settings.command].plan(settings)
+    study = STUDIES[settings.command]
+    plan = study.plan(settings)
+    if columns := still_empty_columns(plan):
+        plan = study.plan(excluding(settings, columns))
+        notes += [
+            f"{column}: empty in the rows that run, and left out as before." for column in columns
+        ]
     data = replace(plan.saved.data, notes=[*map(Message, notes), *plan.saved.data.notes])
     plan = replace(plan, saved=replace(plan.saved, data=data))
     for note in plan.saved.data.notes:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from analysis.facts import Design
-from regret.config.base import CommaSeparated, Flag, Requirement
+from regret.config.base import CommaSeparated, Flag, Names, Requirement
 from regret.config.llm import MODELS
 from regret.config.requirements import NEEDS_DATA, NEEDS_SYNTHETIC_DATA, data_option
 from regret.config.study import DATA, Size, StudySettings
@@ -15,6 +15,9 @@ from streams.errors import setting
 MIN_PROBES = 20
 ONLINE_PREFIX = "online:"
 """A `comparator` that starts with this names one of the run's own learners."""
+_NEEDS_ORDER = Requirement(
+    lambda study: not study.settings.shuffle, lambda: f"rows in order, and not {setting('shuffle')}"
+)
 
 
 class SimulateSettings(StudySettings):
@@ -54,17 +57,30 @@ class SimulateSettings(StudySettings):
         Flag(section=DATA),
         Requirement(lambda study: study.settings.has_table, lambda: "a table"),
     ] = Field(default=False, description="Give a table's rows a new order for each seed.")
+    time: Annotated[
+        Names,
+        Flag("COLUMN", "list", section=DATA),
+        NEEDS_DATA,
+        _NEEDS_ORDER,
+    ] = Field(
+        default=[],
+        description=(
+            "The column that puts the rows in time order, or DATE,HOUR; `none` keeps the file's "
+            "order. Default: the table's dates, if they run backwards or there are lags or a delay."
+        ),
+    )
+    group: Annotated[Names, Flag("COLUMN", "list", section=DATA), NEEDS_DATA] = Field(
+        default=[],
+        description="Make a stream of each value of this column, such as a shop or a patient.",
+    )
     lags: Annotated[
         Sequence[Size],
         CommaSeparated,
         Flag("N,N", "list", section=DATA),
         Requirement(NEEDS_DATA.is_met, lambda: f"a series, as with {data_option()}"),
-        Requirement(
-            lambda study: not study.settings.shuffle,
-            lambda: f"rows in order, and not {setting('shuffle')}",
-        ),
+        _NEEDS_ORDER,
     ] = Field(
-        default=[], description="Give a table's targets from so many rows before as features."
+        default=[], description="Give a table's targets from so many periods before as features."
     )
     delay: int = Field(default=0, ge=0, description="Labels arrive this many steps late.")
     window: int | None = Field(
@@ -122,6 +138,10 @@ class SimulateSettings(StudySettings):
             has_llm=bool(self.llm),
             max_llm_probes=self.settle,
         )
+
+    @property
+    def has_groups(self) -> bool:
+        return bool(self.group)
 
     @property
     def online_comparator(self) -> str | None:

@@ -1,12 +1,13 @@
 """The options that every study has."""
 
 import re
+from collections.abc import Sequence
 from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from analysis.facts import Design
-from regret.config.base import Flag, Locations, Names, Requirement, as_list
+from regret.config.base import Flag, Locations, Names, Requirement, as_list, split_commas
 from regret.config.common import CommonOptions
 from regret.config.llm import LLM, MODELS, LLMOptions
 from regret.config.prompt import Prompt
@@ -39,9 +40,13 @@ _NEEDS_RANDOM_STREAMS = Requirement(
     lambda study: (
         study.settings.seeds in (1, study.settings.default_seeds)
         or study.settings.has_synthetic_data
-        or study.settings.design.shuffle
+        or (study.settings.design.shuffle and not study.settings.has_groups)
     ),
-    lambda: f"{setting('shuffle')}, since a table in its own order is streamed once",
+    lambda: f"{setting('shuffle')}, since a table in its own order is streamed once, as a group is",
+)
+_NEEDS_CHOSEN_SEEDS = Requirement(
+    lambda study: study.settings.datasets or not study.settings.has_groups,
+    lambda: f"a dataset without {setting('group')}, whose groups are its seeds",
 )
 
 
@@ -77,6 +82,14 @@ def _parse_llm(value: Any) -> LLM:
 
 def _position_as_text(given: Any) -> Any:
     return str(given) if type(given) is int else given
+
+
+def _numbers_as_text(given: Any) -> Any:
+    values = as_list(split_commas(given))
+    return [str(value) if type(value) in (int, float) else value for value in values]
+
+
+_Values = Annotated[Sequence[str], BeforeValidator(_numbers_as_text)]
 
 
 class StudySettings(LLMOptions, CommonOptions):
@@ -131,7 +144,7 @@ class StudySettings(LLMOptions, CommonOptions):
     seeds: Annotated[int | None, Flag(position=4), _NEEDS_RANDOM_STREAMS] = Field(
         default=None, ge=1, le=10_000, description="How many. Default: the paper's."
     )
-    first_seed: Annotated[int, Flag(position=5)] = Field(
+    first_seed: Annotated[int, Flag(position=5), _NEEDS_CHOSEN_SEEDS] = Field(
         default=1, ge=0, le=2**31, description="The first of the seeds."
     )
     decimals: int | None = Field(
@@ -154,14 +167,30 @@ class StudySettings(LLMOptions, CommonOptions):
     exclude: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
         default=[], description="Columns to leave out."
     )
-    missing: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
-        default=[], description="Further words that mean a missing value."
+    missing: Annotated[_Values, _COLUMN_LIST, NEEDS_TABLE] = Field(
+        default=[], description="Further words or numbers that mean a missing value."
+    )
+    real: Annotated[_Values, _COLUMN_LIST, NEEDS_DATA] = Field(
+        default=[],
+        description="Values such as NA or -999 that do not mean missing; `all` for every number.",
     )
     categorical: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
         default=[], description="Columns to take as text, whatever they hold."
     )
+    merge_spellings: Annotated[Names, _COLUMN_LIST, NEEDS_DATA] = Field(
+        default=[], description="Text columns in which `Port`, `port` and `Port.` are one value."
+    )
     anonymous: Annotated[bool, Flag(section=DATA), NEEDS_TABLE, _NEEDS_PROMPTS] = Field(
         default=False, description="Show an LLM `Feature I`, not the column names."
+    )
+    sheet: Annotated[
+        str | None, BeforeValidator(_position_as_text), Flag("NAME", section=DATA), NEEDS_DATA_FILE
+    ] = Field(default=None, description="The workbook's sheet: its name, or its position from 1.")
+    header_row: Annotated[int | None, Flag(section=DATA), NEEDS_DATA_FILE] = Field(
+        default=None,
+        ge=1,
+        le=1_000_000,
+        description="The row of the column names, from 1. Default: the row that names the target.",
     )
     encoding: Annotated[str | None, Flag(section=DATA), NEEDS_DATA_FILE] = Field(
         default=None, description="If not UTF-8, UTF-16 or Windows-1252."
@@ -182,6 +211,11 @@ class StudySettings(LLMOptions, CommonOptions):
     def has_table(self) -> bool:
         """True if any dataset is a table."""
         return self.data is not None or DIABETES in (self.datasets or [])
+
+    @property
+    def has_groups(self) -> bool:
+        """True if the study divides its table into groups, which are then its seeds."""
+        return False
 
     @property
     def has_synthetic_data(self) -> bool:

@@ -193,6 +193,12 @@ GROUPS: dict[str, tuple[str, ...]] = {
 }
 
 
+def is_too_large_for_poly(rows: int, columns: int) -> bool:
+    """Return True if the products of so many columns would take `poly` too much time or memory."""
+    terms = (columns + 1) * (columns + 2) // 2
+    return terms > 2_000 or terms * rows > 30_000_000
+
+
 def build(name: str) -> Learner:
     """Build the catalog's learner with this name."""
     return CATALOG[name].build(name)

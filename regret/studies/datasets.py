@@ -1,14 +1,19 @@
 """Load the datasets that a study's settings name, synthetic and tabular."""
 
 import inspect
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+import polars as pl
+
+from analysis.facts import DatasetInfo
 from regret.config import user_code
 from regret.config.secrets import resolved
+from regret.config.simulate import SimulateSettings
 from regret.config.specs import Spec, expand_groups, first_duplicate
 from regret.config.study import StudySettings
 from regret.config.study_file import has_data_in_memory
@@ -18,16 +23,20 @@ from streams.concepts import ConceptSource
 from streams.errors import InputError, setting, unknown
 from streams.families import FAMILIES
 from streams.frames import as_frame
-from streams.preparing import Selection, prepare
+from streams.no_data import ALL_REAL
+from streams.preparing import Selection, prepare, with_exact_names
 from streams.sheet import Sheet
 from streams.stream import Source
 from streams.synthetic import Drift, Synthetic
 from streams.table import TableSource
+from streams.time_order import FILE_ORDER
 
 PAPER_DECIMALS = 2
 """Synthetic data is rounded as in the paper, unless the study says otherwise."""
 # Stored identities name these four options, in this order, whichever study made them.
 _BLANK_PROTOCOL = dict.fromkeys(["delay", "window", "redraw", "examples"])
+
+_Settings = TypeVar("_Settings", bound=StudySettings)
 
 
 def expand_datasets(settings: StudySettings) -> list[str | Spec]:
@@ -84,8 +93,10 @@ def identity_of(source: Source, settings: StudySettings) -> str:
     return f"{source.identity} {_BLANK_PROTOCOL | protocol}"
 
 
-def seeds_of(source: Source, settings: StudySettings) -> range:
+def seeds_of(source: Source, settings: StudySettings) -> Sequence[int]:
     """Return a dataset's seeds. A table in its own order gets one, as all would be the same."""
+    if source.seeds is not None:
+        return source.seeds
     is_fixed = source.is_table and not settings.design.shuffle
     count = 1 if is_fixed else settings.seeds or settings.default_seeds
     return range(settings.first_seed, settings.first_seed + count)
@@ -120,28 +131,37 @@ def _import_function(text: str) -> Any:
 
 
 def _load_diabetes(settings: StudySettings) -> TableSource:
-    selection = selection_of(settings)
+    selection = replace(selection_of(settings), time=[FILE_ORDER])
     if settings.data is not None:  # The columns that the study names are then the user's table's.
         selection = Selection(decimals=settings.decimals)
     return prepare(DIABETES, preparing.diabetes(), preparing.DIABETES_TARGET, selection)
 
 
 def _load_own_table(settings: StudySettings) -> TableSource:
-    data, target = settings.data, settings.target
-    if has_data_in_memory(settings):
-        name = "data"
-        target = (target or "y") if isinstance(data, tuple) else files.require_target(target)
-    else:
+    name = "data" if has_data_in_memory(settings) else files.table_name(Path(settings.data))
+    target = _target_of(settings)
+    return prepare(name, read_sheet(settings, settings.data), target, selection_of(settings))
+
+
+def _target_of(settings: StudySettings) -> str:
+    if not has_data_in_memory(settings):
         # Only a file format whose target comes first can be read with no target named.
-        name, target = files.table_name(Path(data)), target or "1"
-    return prepare(name, read_sheet(settings, data), target, selection_of(settings))
+        return settings.target or "1"
+    is_pair = isinstance(settings.data, tuple)
+    return (settings.target or "y") if is_pair else files.require_target(settings.target)
 
 
 def read_sheet(settings: StudySettings, data: Any) -> Sheet:
     """Read the raw cells of a file, or of a table in memory, with the study's options."""
     if not isinstance(data, str | PathLike):
         return Sheet.of(as_frame(data, settings.target))
-    return files.read(Path(data).expanduser(), settings.target, settings.encoding)
+    return files.read(
+        Path(data).expanduser(),
+        settings.target,
+        settings.encoding,
+        sheet=settings.sheet,
+        header_row=settings.header_row,
+    )
 
 
 def selection_of(settings: StudySettings) -> Selection:
@@ -151,11 +171,58 @@ def selection_of(settings: StudySettings) -> Selection:
         date_format=settings.date_format,
         categorical=tuple(settings.categorical),
         missing=tuple(settings.missing),
+        real=tuple(settings.real),
+        merge_spellings=tuple(settings.merge_spellings),
     )
-    return Selection(
+    selection = Selection(
         features=settings.features,
         exclude=settings.exclude,
         conventions=conventions,
         decimals=settings.decimals,
-        lags=settings.design.lags,
     )
+    if not isinstance(settings, SimulateSettings):
+        return selection
+    time = [FILE_ORDER] if settings.shuffle else settings.time
+    return replace(
+        selection, lags=settings.lags, delay=settings.delay, group=settings.group, time=time
+    )
+
+
+def for_rereading(settings: _Settings, datasets: Mapping[str, DatasetInfo]) -> _Settings:
+    """Return settings that read a finished run's table as that run did.
+
+    An earlier release kept every file's order, and took every number as real.
+    """
+    update: dict[str, Any] = {"real": [*settings.real, ALL_REAL]}
+    is_timed = any(info.table and info.table.time for info in datasets.values())
+    if isinstance(settings, SimulateSettings) and not is_timed:
+        update["time"] = [FILE_ORDER]
+    return settings.model_copy(update=update)
+
+
+def without_unused_columns(settings: _Settings, table: TableSource) -> _Settings:
+    """Return settings whose `data` from memory has only the columns that made the `table`.
+
+    The run's folder gets a copy of that data, and may be sent to other people.
+    """
+    sheet, features = read_sheet(settings, settings.data), table.features.columns
+    target, times = table.frame.columns[-1], table.time.columns if table.time else ()
+    selection = with_exact_names(selection_of(settings), sheet, target)
+    used = {*features, target, *times, *selection.group}
+    if len(used) == sheet.frame.width:
+        return settings
+    conventions = selection.conventions
+    update: dict[str, Any] = {  # Names replace positions, which would now be wrong.
+        "data": sheet.frame.select(column for column in sheet.frame.columns if column in used),
+        "target": target,
+        "features": features,
+        "exclude": [column for column in times if column not in features],
+        "categorical": [column for column in conventions.categorical if column in used],
+        "merge_spellings": [column for column in conventions.merge_spellings if column in used],
+    }
+    if not times and pl.Datetime not in table.frame.dtypes:
+        update["date_format"] = None
+    if isinstance(settings, SimulateSettings):
+        update["group"] = list(selection.group)
+        update["time"] = [] if settings.shuffle else list(times) or [FILE_ORDER]
+    return settings.model_copy(update=update)

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import PurePath
 from typing import Any
 
+import polars as pl
+
 from analysis.facts import (
     DatasetInfo,
     LearnerInfo,
@@ -15,8 +17,11 @@ from analysis.facts import (
     ModelInfo,
     Parameters,
     PromptInfo,
+    TableFacts,
+    TimeFacts,
     Versions,
 )
+from analysis.stats.log_scoring import decimal_places
 from regret.config.secrets import masked
 from regret.config.specs import LearnerSpec, Spec
 from regret.config.study import StudySettings
@@ -24,9 +29,10 @@ from regret.config.study_file import PYTHON_ONLY, as_saved, data_path
 from regret.learners import catalog
 from regret.llm.learner import LLMLearner
 from regret.studies.datasets import PAPER_DECIMALS
-from streams import DIABETES
+from streams import DIABETES, leaks
 from streams.catalog import CATALOG, GROUPS
 from streams.families import FAMILIES
+from streams.table import REVISION, TableSource
 
 _DATASET_CITATIONS = {
     **dict.fromkeys(GROUPS["friedman"], ("friedman1991", "breiman1996")),
@@ -64,6 +70,32 @@ def describe_dataset(
     if spec.use in FAMILIES:
         return replace(info, kind="family", title=FAMILIES[spec.use].title)
     return replace(info, kind="function")
+
+
+def describe_table(table: TableSource, *, is_shuffled: bool) -> TableFacts:
+    """Return what a table holds, with anything in it that gives its target away."""
+    frame, time, groups = table.frame, table.time, table.groups
+    target, features = frame[:, -1], table.features.drop(time.columns if time else (), strict=False)
+    # A series may well rise for a long time.
+    is_series = bool(time or table.lags) or any(
+        cells.dtype == pl.Datetime and cells.is_sorted() for cells in features
+    )
+    return TableFacts(
+        rows=frame.height,
+        target=target.name,
+        features=frame.columns[:-1],
+        text=[cells.name for cells in frame if cells.dtype == pl.String],
+        gaps=sum(cells.null_count() for cells in frame),
+        revision=REVISION,
+        time=TimeFacts(**vars(time) | {"columns": list(time.columns)}) if time else None,
+        filled_lags=table.filled_lags,
+        group=" and ".join(groups.columns) if groups else "",
+        groups=dict(groups.names) if groups else {},
+        leaking_features=leaks.leaking_features(features, target),
+        row_counters=leaks.row_counters(features),
+        sorted_share=0.0 if is_shuffled or is_series else leaks.sorted_share(target),
+        target_places=decimal_places(target),
+    )
 
 
 def describe_learner(

@@ -4,24 +4,30 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Generic, TypeVar
 
-from analysis.facts import DatasetInfo, Message, TableFacts, Versions
+from analysis.facts import DatasetInfo, Message, Versions
 from analysis.run_data import RunData
 from regret.config.base import StudyContents
 from regret.config.models import default_prompt_names, with_addresses_from_environment
 from regret.config.specs import Spec
 from regret.config.study import StudySettings
-from regret.config.study_file import format_study, library_versions, notes_on_secrets
+from regret.config.study_file import (
+    format_study,
+    has_data_in_memory,
+    library_versions,
+    notes_on_secrets,
+)
 from regret.config.validation import check_unused_options
 from regret.engine.cases import Cases
 from regret.engine.jobs.async_function import AsyncFunctionJob
 from regret.engine.jobs.refits.job import RefitJob
+from regret.learners.catalog import is_too_large_for_poly
 from regret.questions import Case
 from regret.store.saved_run import SavedRun
 from regret.studies import datasets
-from regret.studies.describe import describe_dataset
+from regret.studies.describe import describe_dataset, describe_table
 from regret.studies.learners import Learners, expand_learners, resolve_learners
 from streams import catalog
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.stream import Source
 from streams.synthetic import Generated
 from streams.table import TableSource
@@ -59,20 +65,26 @@ def make_plan(
     `examples` and `queries` are the maximum for one seed, and serve to limit the study's size.
     The `required_learner` runs even if the settings do not list it.
     """
+    named = [required_learner, *(spec.use for spec in settings.learners or [])]
     settings = with_addresses_from_environment(with_defaults(settings, required_learner))
     versions = library_versions(settings)
     learners = resolve_learners(settings, versions)
-    refitted = [entry for entry in learners.entries if entry.job_type is RefitJob]
-    has_async = any(entry.job_type is AsyncFunctionJob for entry in learners.entries)
-    check_unused_options(StudyContents(settings, bool(refitted), has_async))
+    job_types = {entry.job_type for entry in learners.entries}
+    check_unused_options(
+        StudyContents(settings, RefitJob in job_types, AsyncFunctionJob in job_types)
+    )
 
     notes = notes_on_secrets(settings)
     sources = datasets.load_sources(settings, notes)
     _check_size(settings, sources, learners, examples=examples, queries=queries)
     cases = Cases(case for source in sources for case in draw_cases(settings, source, notes))
+    if not any(name in ("poly", "conformal:poly") for name in named):
+        settings, learners = _without_costly_poly(settings, learners, cases, versions, notes)
+    if has_data_in_memory(settings) and isinstance(sources[-1], TableSource):
+        settings = datasets.without_unused_columns(settings, sources[-1])
     last_cases = {case.stream.dataset: case for case in cases}
-    for entry in refitted:
-        for case in last_cases.values():
+    for entry in learners.entries:
+        for case in last_cases.values() if entry.job_type is RefitJob else ():
             entry.learner.check(case)
     if settings.prompt and not settings.llm:
         notes.append("With no language model, the prompts are kept for `regret export`.")
@@ -110,6 +122,23 @@ def with_defaults(settings: _Settings, required_learner: str | None = None) -> _
     return settings.model_copy(update=filled)
 
 
+def _without_costly_poly(
+    settings: _Settings, learners: Learners, cases: Cases, versions: Versions, notes: list[str]
+) -> tuple[_Settings, Learners]:
+    """Leave out `poly`, which the user did not name, if a dataset is too large for it."""
+    others = [spec for spec in settings.learners if spec.plain_name != "poly"]
+    too_large = [case.stream for case in cases if is_too_large_for_poly(*case.stream.X.shape)]
+    if not too_large or len(others) == len(settings.learners):
+        return settings, learners
+    rows, columns = too_large[0].X.shape
+    notes.append(
+        f"{too_large[0].dataset}: at {rows:,} rows of {columns:,} columns, poly costs too much, "
+        f"and sits out. To run it anyway, name it in {setting('learners')}."
+    )
+    settings = settings.model_copy(update={"learners": others})
+    return settings, resolve_learners(settings, versions)
+
+
 def _check_size(
     settings: StudySettings,
     sources: list[Source],
@@ -139,7 +168,8 @@ def _describe(
     """Return the facts about a dataset: those from the settings, and those from its data."""
     info = describe_dataset(spec, datasets.identity_of(source, settings), settings, versions)
     if isinstance(source, TableSource):
-        return replace(info, table=TableFacts(**source.info))
+        table = describe_table(source, is_shuffled=source.shuffle)
+        return replace(info, table=table, has_groups=bool(source.groups))
     assert isinstance(source, Generated)
     info = replace(info, is_noisy=source.is_noisy)
     if settings.design.is_online:

@@ -37,21 +37,34 @@ _READER_ERRORS = (
 )
 
 
-def read(path: Path, column: str | None, encoding: str | None = None) -> Sheet:
+def read(
+    path: Path,
+    column: str | None,
+    encoding: str | None = None,
+    *,
+    sheet: str | None = None,
+    header_row: int | None = None,
+) -> Sheet:
     """Read a table file of any supported format, compressed or not, into a sheet.
 
-    In delimited text or a workbook, `column` is required: the header is the row that names it.
-    Raise `InputError` if the file cannot be read.
+    In delimited text or a workbook, `column` is required: the header is the row that names it,
+    unless `header_row` gives its number. Raise `InputError` if the file cannot be read.
     """
     try:
         suffix, data = archives.unpack(path, preferred=_TABLE_SUFFIXES)
+        if sheet and suffix not in _WORKBOOKS:
+            raise InputError(f"{setting('sheet')} does not apply to {path}, which is no workbook.")
         if suffix not in (*_PARQUET, *_WORKBOOKS):
-            return _parse_text(_decode(data, path, encoding), suffix, column)
-        if encoding:
+            table = _parse_text(_decode(data, path, encoding), suffix, column, header_row)
+        elif encoding:
             raise InputError(f"{setting('encoding')} does not apply to {path}, which is not text.")
-        if suffix in _PARQUET:
-            return _read_parquet(data)
-        return excel.read(data, require_target(column))
+        elif suffix in _PARQUET:
+            table = _read_parquet(data)
+        else:
+            table = excel.read(data, require_target(column), sheet, header_row)
+        if header_row and not table.is_grid:
+            raise InputError(f"{setting('header_row')} does not apply to the format of {path}.")
+        return table
     except InputError:
         raise
     except OSError as error:
@@ -81,7 +94,7 @@ def require_target(target: str | None) -> str:
     return target
 
 
-def _parse_text(text: str, suffix: str, column: str | None) -> Sheet:
+def _parse_text(text: str, suffix: str, column: str | None, header_row: int | None) -> Sheet:
     """Parse text as JSON Lines, ARFF, LIBSVM or delimited text, by its suffix and content."""
     if suffix in _JSON:
         return json_lines.read(text)
@@ -90,7 +103,7 @@ def _parse_text(text: str, suffix: str, column: str | None) -> Sheet:
     # The files in the LIBSVM collection have no suffix.
     if suffix in _LIBSVM or libsvm.looks_like_libsvm(text):
         return libsvm.read(text, column)
-    return delimited.read(text, require_target(column))
+    return delimited.read(text, require_target(column), header_row)
 
 
 def _read_parquet(data: bytes) -> Sheet:

@@ -27,19 +27,24 @@ class _Preview:
     """This counts the lines before each row, since a quoted cell may span several lines."""
 
 
-def read(text: str, column: str) -> Sheet:
+def read(text: str, column: str, header_row: int | None) -> Sheet:
     """Parse delimited text into a sheet, detecting its separator and the header with `column`."""
     lines = text.count("\n")
     check_size(rows=lines - PREVIEW_ROWS)
-    first_lines = list(itertools.islice(io.StringIO(text[:4_000_000]), PREVIEW_ROWS))
+    first_lines = list(
+        itertools.islice(io.StringIO(text[:4_000_000]), PREVIEW_ROWS + (header_row or 0))
+    )
     previews = [_preview(first_lines, separator) for separator in _SEPARATORS + _SPACE]
-    start = _find_start(previews, column)
+    if header_row:
+        start = _given_start(previews, column, header_row)
+    else:
+        start = _find_start(previews, column)
     preview = previews[start.preview_index]
     check_size(rows=lines - PREVIEW_ROWS, columns=len(preview.rows[start.row]))
     skipped_lines = first_lines[: preview.lines_before[start.row]]
     body = text[sum(map(len, skipped_lines)) :]
     grid = _parse_cells(body, preview.separator, start)
-    sheet = headers.build_sheet(grid, start, above=preview.rows[: start.row])
+    sheet = headers.build_sheet(grid, start, above=preview.rows[: start.row], column=column)
     return replace(sheet, separator=preview.separator)
 
 
@@ -57,6 +62,15 @@ def _preview(lines: list[str], separator: str) -> _Preview:
         preview.rows.append(cells)
         preview.lines_before.append(reader.line_num)
     return preview
+
+
+def _given_start(previews: list[_Preview], column: str, header_row: int) -> TableStart:
+    """Choose the separator of the user's header row. It is a space only if no other splits it."""
+    all_rows = [preview.rows for preview in previews]
+    start = headers.given_start(all_rows[:-1], column, header_row)
+    if count_filled(start.cells(all_rows)) > 1:
+        return start
+    return headers.given_start(all_rows, column, header_row)
 
 
 def _find_start(previews: list[_Preview], column: str) -> TableStart:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 import fastexcel
 import polars as pl
 
-from streams.errors import InputError
+from streams.errors import ReadError, setting, unknown
 from streams.files import headers
 from streams.files.headers import PREVIEW_ROWS, Preview, count_filled
-from streams.sheet import Sheet, check_bytes, check_size
+from streams.sheet import Sheet, check_bytes, check_size, match_key
 
 _CELL_WITH_VALUE = re.compile(rb'<(?:\w+:)?c [^>]*?\br="([A-Z]{1,3})(\d{1,7})"[^>]*(?<!/)>')
 _TEXT_AND_NUMBERS: tuple[fastexcel.DType, ...] = ("string", "float")
@@ -19,26 +19,40 @@ _TEXT_AND_NUMBERS: tuple[fastexcel.DType, ...] = ("string", "float")
 _DAY_ZERO = r"^1899-12-3[01] "
 
 
-def read(data: bytes, column: str) -> Sheet:
-    """Read the worksheet that has `column` from a workbook. Raise `InputError` if several do."""
+def read(data: bytes, column: str, sheet: str | None, header_row: int | None) -> Sheet:
+    """Read the worksheet named `sheet` from a workbook, or else the only one that has `column`."""
     _check_unpacked_size(data)
     book = fastexcel.read_excel(data)
+    names = [_find_sheet(sheet, book.sheet_names)] if sheet else book.sheet_names
+    rows = PREVIEW_ROWS + (header_row or 0)
     previews = [
-        book.load_sheet(name, header_row=None, skip_rows=0, n_rows=PREVIEW_ROWS, dtypes="string")
+        book.load_sheet(name, header_row=None, skip_rows=0, n_rows=rows, dtypes="string")
         .to_polars()
         .rows()
-        for name in book.sheet_names
+        for name in names
     ]
-    start = headers.find_start(previews, column)
+    if header_row:
+        start = headers.given_start(previews, column, header_row)
+    else:
+        start = headers.find_start(previews, column)
     preview = previews[start.preview_index]
-    by_sheet = dict(zip(book.sheet_names, previews, strict=True))
+    by_sheet = dict(zip(names, previews, strict=True))
     _check_only_one_sheet(by_sheet, column, by_name=headers.has_name(preview[start.row], column))
     first_example = start.row + 1 if start.is_header else start.row
-    grid = _load_cells(book, start.preview_index, skip_rows=first_example)
+    grid = _load_cells(book, names[start.preview_index], skip_rows=first_example)
     if start.is_header:
         header = pl.DataFrame([preview[start.row]], orient="row", schema=grid.schema)
         grid = pl.concat([header, grid])
-    return headers.build_sheet(grid, start, preview[: start.row])
+    return headers.build_sheet(grid, start, preview[: start.row], column)
+
+
+def _find_sheet(sheet: str, names: list[str]) -> str:
+    """Return the exact name of the worksheet that the user means by a name or a position from 1."""
+    known = {str(place): name for place, name in enumerate(names, 1)}
+    known |= {match_key(name): name for name in names}
+    if match_key(sheet) not in known:
+        raise unknown("sheet", sheet, names)
+    return known[match_key(sheet)]
 
 
 def _check_only_one_sheet(previews: Mapping[str, Preview], column: str, *, by_name: bool) -> None:
@@ -54,14 +68,17 @@ def _check_only_one_sheet(previews: Mapping[str, Preview], column: str, *, by_na
 
     sheets = [name for name, rows in previews.items() if could_hold_column(rows)]
     if len(sheets) > 1:
-        raise InputError(f"The sheets {sheets} all have a column {column!r}: save one by itself.")
+        raise ReadError(
+            f"The sheets {sheets} all have a column {column!r}.",
+            f"Choose one, as in {setting('sheet', sheets[-1])}.",
+        )
 
 
-def _load_cells(book: fastexcel.ExcelReader, index: int, *, skip_rows: int) -> pl.DataFrame:
+def _load_cells(book: fastexcel.ExcelReader, name: str, *, skip_rows: int) -> pl.DataFrame:
     """Load one worksheet's cells as text, with its numbers at full precision."""
     # Load it both ways: as text, numbers lose digits, and as numbers, a stray word becomes null.
     text, numbers = (
-        book.load_sheet(index, header_row=None, skip_rows=skip_rows, dtypes=dtype).to_polars()
+        book.load_sheet(name, header_row=None, skip_rows=skip_rows, dtypes=dtype).to_polars()
         for dtype in _TEXT_AND_NUMBERS
     )
     return pl.DataFrame([*map(_as_text, text, numbers)])

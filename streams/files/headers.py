@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import polars as pl
 
-from streams.errors import InputError, setting, unknown
+from streams.errors import InputError, ReadError, setting, unknown
 from streams.sheet import (
     MISSING_MARKERS,
     UNNAMED_PREFIX,
@@ -23,6 +23,7 @@ PREVIEW_ROWS = 100
 """A table must start within this many rows of the top of its file."""
 _NUMBER = re.compile(r"\s*[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?\s*", re.ASCII)
 _LAST_ROWS = 20
+_MAX_HEADER_ROWS = 10
 
 Row = Sequence[str | None]
 Preview = Sequence[Row]
@@ -37,6 +38,8 @@ class TableStart:
     row: int
     """This is the index, from 0, of the header, or of the first example if there is no header."""
     is_header: bool = True
+    is_given: bool = False
+    """True if the user gave the header's row."""
 
     def cells(self, previews: Sequence[Preview]) -> Row:
         """Return the cells of the table's first row, from the previews that were searched."""
@@ -72,6 +75,28 @@ def find_by_name(previews: Sequence[Preview], column: str) -> TableStart | None:
     return max(candidates, key=lambda start: count_filled(start.cells(previews)), default=None)
 
 
+def given_start(previews: Sequence[Preview], column: str, header_row: int) -> TableStart:
+    """Return the start at the user's `header_row`, in the preview that splits that row best."""
+    starts = [
+        TableStart(which, header_row - 1, is_given=True)
+        for which, rows in enumerate(previews)
+        if header_row <= len(rows) and count_filled(rows[header_row - 1])
+    ]
+    if not starts:
+        raise InputError(f"{setting('header_row', header_row)} names a row that is empty.")
+    rows = {start: start.cells(previews) for start in starts}
+    return max(starts, key=lambda start: (has_name(rows[start], column), count_filled(rows[start])))
+
+
+def _unknown_column(column: str, header: Row) -> ReadError:
+    problem = str(unknown("column", column, filter(None, map(normalise_cell, header))))
+    return ReadError(problem, _header_row_remedy())
+
+
+def _header_row_remedy() -> str:
+    return f"If the header is another row, give {setting('header_row', placeholder='N')}."
+
+
 def find_start(previews: Sequence[Preview], column: str) -> TableStart:
     """Find where the table starts, given the name or the position of one of its columns.
 
@@ -90,14 +115,15 @@ def find_start(previews: Sequence[Preview], column: str) -> TableStart:
         fullest = max((row for rows in previews for row in rows), key=count_filled, default=[])
         if not count_filled(fullest):
             raise InputError("The file is empty.")
-        raise unknown("column", column, filter(None, map(normalise_cell, fullest)))
+        raise _unknown_column(column, fullest)
     first = start.cells(previews)
     if start.is_header and not is_position:
-        raise unknown("column", column, filter(None, map(normalise_cell, first)))
+        raise _unknown_column(column, first)
     if not is_position:
         raise InputError(
             f"No column is named {column!r}, and the file seems to have no header. Give the "
-            f"target's position, as in {setting('target', 'last')} or {setting('target', '1')}."
+            f"target's position, as in {setting('target', 'last')} or {setting('target', '1')}. "
+            f"If it has a header, give {setting('header_row', placeholder='N')}."
         )
     if start.is_header or is_default_name:
         return start
@@ -117,8 +143,8 @@ def _is_numeric_header(first: Row, start: TableStart, column: str) -> bool:
         place = (parse_position(column) or 0) % len(first)
         raise InputError(
             f"Row {start.row + 1} could be a header or an example. If it is an example, give "
-            f"{setting('target', f'x{place + 1}')}. If it is a header, put a letter in the "
-            "target's name, and give that."
+            f"{setting('target', f'x{place + 1}')}. If it is a header, give "
+            f"{setting('header_row', start.row + 1)}."
         )
     return False
 
@@ -227,7 +253,7 @@ def _table_score(preview: Preview) -> tuple[float, bool]:
     return numbers / sum(map(count_filled, last)), len({*map(len, last)}) == 1
 
 
-def build_sheet(grid: pl.DataFrame, start: TableStart, above: Preview) -> Sheet:
+def build_sheet(grid: pl.DataFrame, start: TableStart, above: Preview, column: str) -> Sheet:
     """Build a sheet from a frame of text cells, with column names from its header or defaults.
 
     `grid` holds the rows from `start` on. `above` holds the skipped rows before it.
@@ -242,11 +268,28 @@ def build_sheet(grid: pl.DataFrame, start: TableStart, above: Preview) -> Sheet:
     if not start.is_header:
         notes.append(f"It has no header, so its columns are x1 to x{grid.width}.")
         body = grid.rename(dict(zip(grid.columns, default_names(grid.width), strict=True)))
-        return replace(Sheet.of(body, start.row + 1), has_header=False, notes=tuple(notes))
+        sheet = Sheet.of(body, start.row + 1)
+        return replace(sheet, has_header=False, notes=tuple(notes), is_grid=True)
     header = [
         normalise_cell(cell) or f"{UNNAMED_PREFIX}{i}" for i, cell in enumerate(grid.row(0), 1)
     ]
     if repeated := [name for name, count in Counter(header).items() if count > 1]:
-        raise InputError(f"Two columns are named {repeated[0]!r}: rename one.")
+        raise ReadError(f"Two columns are named {repeated[0]!r}: rename one.", _header_row_remedy())
     body = grid.slice(1).rename(dict(zip(grid.columns, header, strict=True)))
-    return replace(Sheet.of(body, start.row + 2), notes=tuple(notes))
+    sheet = replace(Sheet.of(body, start.row + 2), notes=tuple(notes), is_grid=True)
+    if start.is_given:
+        return _without_further_header_rows(sheet, column)
+    return replace(sheet, guessed_header=start.row + 1)
+
+
+def _without_further_header_rows(sheet: Sheet, column: str) -> Sheet:
+    """Drop rows of units or codes under the header, which have words above `column`'s numbers."""
+    cells = sheet.frame[sheet.find(column)].head(_MAX_HEADER_ROWS)
+    has_letters = cells.str.contains(r"\p{L}").fill_null(False) & ~pl.Series(map(is_number, cells))
+    is_example = ~has_letters & cells.str.contains(r"\d").fill_null(False)
+    count = is_example.arg_true()[0] if is_example.any() else 0
+    if not has_letters.head(count).any():
+        return sheet
+    note = f"The header goes on to row {sheet.row_numbers[count - 1]}, and the examples follow."
+    kept = sheet.filter(sheet.row_numbers >= sheet.row_numbers[count])
+    return replace(kept, notes=(*sheet.notes, note))

@@ -18,6 +18,13 @@ SOMETIMES_UNUSED = {
     "exclude": "compare --exclude a",
     "missing": "simulate --missing a",
     "categorical": f"simulate {FLATS} --features area --categorical rooms",
+    "real": "simulate --real NA",
+    "merge_spellings": f"simulate {FLATS} --features area --merge-spellings town",
+    "sheet": f"simulate {FLATS} --sheet 1",
+    "header_row": "simulate --header-row 2",
+    "time": f"simulate {FLATS} --time 1 --shuffle",
+    "group": "simulate --datasets diabetes --group sex",
+    "first_seed": f"simulate {FLATS} --group town --first-seed 2",
     "anonymous": f"simulate {FLATS} --anonymous",
     "encoding": "simulate --datasets diabetes --encoding cp1251",
     "decimal_mark": "simulate --decimal-mark ,",
@@ -56,7 +63,7 @@ SOMETIMES_UNUSED = {
     },
 }
 ALWAYS_USED = {
-    *("out", "reuse", "datasets", "learners", "llm", "prompt", "first_seed", "decimals", "window"),
+    *("out", "reuse", "datasets", "learners", "llm", "prompt", "decimals", "window"),
     *("loss", "on_invalid", "contrast", "comparator", "sizes", "tolerance", "redraw", "examples"),
     *("width", "label"),
 }

@@ -53,7 +53,7 @@ def test_later_rows_change_no_prediction(settings):
         .otherwise("y")
         .alias("y"),
     )
-    settings = settings | {"target": "y", "steps": 23}
+    settings = settings | {"target": "y", "steps": 23, "real": "all"}
     learners = "linear,poly,bagging,knn_scaled,knn_v5,average,random,hedge"
     first, second, plain = (
         study(data=data, out=out, learners=learners, plain=out == "c", **settings).steps
@@ -142,7 +142,7 @@ def test_a_row_of_only_missing_values_is_reported():
 def test_lags_are_earlier_targets_by_the_files_rows():
     seen = prepare("t", sheet.Sheet.of(pl.DataFrame({"y": [1, 2, 3, None, 5, 6, 7]})), "y", LAGS)
     assert seen.frame.columns == ["y lag 1", "y lag 2", "y"]
-    assert seen.frame.rows() == [(2, 1, 3), (None, 3, 5), (5, None, 6), (6, 5, 7)]
+    assert seen.frame.rows() == [(2, 1, 3), (3, 3, 5), (5, 3, 6), (6, 5, 7)]
     y = np.sin(np.arange(40))
     results = study(data={"y": y}, target="y", lags="2,3", delay=1, learners="linear", steps=30)
     assert results.steps["loss"][4:].max() < 1e-9

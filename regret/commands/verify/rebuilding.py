@@ -17,7 +17,7 @@ from regret.engine.jobs.base import AnyEntry
 from regret.learners import catalog
 from regret.questions import Case
 from regret.studies.catalog import STUDIES
-from regret.studies.datasets import dataset_specs, identity_of, load_source
+from regret.studies.datasets import dataset_specs, for_rereading, identity_of, load_source
 from regret.studies.learners import is_derived, learner_entry, model_entries
 from regret.studies.online.study import cases_on
 from streams import DIABETES
@@ -25,6 +25,7 @@ from streams.catalog import CATALOG
 from streams.errors import InputError, setting
 from streams.families import FAMILIES
 from streams.stream import Source, Stream
+from streams.table import REVISION, TableSource
 
 
 @dataclass(frozen=True)
@@ -78,11 +79,20 @@ def _load_again(
     # This goes by the spec that will be loaded. The saved facts could have been forged.
     if spec and spec.use not in (*CATALOG, *FAMILIES, DIABETES):
         _require_permission(spec.use, run_code=run_code)
-    source = load_source(spec, settings, notes=[])
+    source = load_source(spec, for_rereading(settings, {name: info}), notes=[])
     if (source.name, identity_of(source, settings)) != (name, info.identity):
+        if _may_be_read_otherwise(source, info):
+            raise InputError("Its file has changed, or the run's release read its times otherwise.")
         why = "Its data or its function has changed."
         return RebuiltDataset([], why_no_source=why, has_changed=True)
     return RebuiltDataset(STUDIES[settings.command].draw_cases(settings, source, []), source)
+
+
+def _may_be_read_otherwise(source: Source, info: DatasetInfo) -> bool:
+    """Return True if an earlier release may have given the same file other lags or other times."""
+    if not isinstance(source, TableSource) or (info.table and info.table.revision >= REVISION):
+        return False
+    return bool(source.lags) or any(kind.is_temporal() for kind in source.frame.dtypes)
 
 
 def _restore(stream: Stream, info: DatasetInfo) -> Stream:

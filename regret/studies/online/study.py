@@ -59,7 +59,11 @@ def draw_cases(settings: SimulateSettings, source: Source, notes: list[str]) -> 
     if steps <= settings.delay:
         raise InputError(f"{source.name} has too few rows for {setting('delay', settings.delay)}.")
     notes += [note for note in _notes(settings, source, steps, seeds) if note not in notes]
-    return cases_on([source.online(seed, steps + 1) for seed in seeds], settings)
+    streams = [source.online(seed, steps + 1) for seed in seeds]
+    long_enough = [stream for stream in streams if len(stream.y) > settings.delay + 1]
+    if too_short := len(streams) - len(long_enough):
+        notes.append(f"{source.name}: left out {too_short:,} of the groups, too short for a step.")
+    return cases_on(long_enough, settings)
 
 
 def cases_on(streams: Sequence[Stream], settings: SimulateSettings) -> list[Case]:
@@ -68,15 +72,20 @@ def cases_on(streams: Sequence[Stream], settings: SimulateSettings) -> list[Case
     return [Case(stream, questions(len(stream.y) - 1)) for stream in streams]
 
 
-def _notes(settings: SimulateSettings, source: Source, steps: int, seeds: range) -> list[str]:
+def _notes(
+    settings: SimulateSettings, source: Source, steps: int, seeds: Sequence[int]
+) -> list[str]:
     """Return a note for each way in which a dataset's streams may not be what the user expects."""
     name, rows, notes = source.name, source.size, []
+    is_grouped = source.seeds is not None
     if steps < settings.steps:
-        notes.append(f"{name} has {rows:,} rows, so it runs for {steps:,} steps.")
+        longest = f"The longest group of {name}" if is_grouped else name
+        notes.append(f"{longest} has {rows:,} rows, so it runs for {steps:,} steps.")
     elif rows and rows > steps + 1:
         all_steps = setting("steps", rows - 1)
-        notes.append(f"{name}: using {steps + 1:,} rows; {all_steps} would use all.")
-    if len(seeds) < (settings.seeds or 1):
+        used = f"up to {steps + 1:,} rows of each group" if is_grouped else f"{steps + 1:,} rows"
+        notes.append(f"{name}: using {used}; {all_steps} would use all.")
+    if not is_grouped and len(seeds) < (settings.seeds or 1):
         shuffle = setting("shuffle")
         notes.append(f"{name} is streamed once, in order; {shuffle} gives an order for each seed.")
     fills_too_late = first_judged(steps - settings.delay, settings.window) is None

@@ -1,0 +1,155 @@
+"""Finding and reading the columns that say when each of a table's rows happened."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import polars as pl
+
+from streams.columns import ParseOptions, blank_to_null, parse_columns
+from streams.dates import fits_date_format, holds_dates, holds_times_of_day, without_utc_offset
+from streams.errors import InputError, setting
+from streams.sheet import Sheet
+
+MICROSECONDS_PER_HOUR = 3_600e6
+MICROSECONDS_PER_DAY = 86_400e6
+_SECONDS_PER_DAY = 86_400
+_YEARS_1990_TO_2100 = (6.3e8, 4.2e9)
+"""These are the bounds of a plausible Unix time, in seconds."""
+_TIME_COLUMN_NAME = re.compile(r"(?i)time|date|epoch|stamp|(^|_)(ts|at)$")
+_DATE_COLUMN_NAME = re.compile(r"(?i)(^|[^a-z])date(time)?$")
+_SAMPLE = 100
+
+
+@dataclass(frozen=True)
+class Times:
+    """The time of each of a sheet's rows."""
+
+    columns: tuple[str, ...]
+    """This is one column, or a column of dates and one of times of day."""
+    values: pl.Series
+    """These are datetimes, durations since midnight, or numbers such as years."""
+
+    def __str__(self) -> str:
+        return " and ".join(map(repr, self.columns))
+
+
+def timestamp_units_per_day(values: pl.Series) -> float | None:
+    """Return the number of a column's units in a day if it holds Unix times, and otherwise None.
+
+    The unit may be anything from seconds to nanoseconds. Unless they are converted to days, such
+    large values would swamp every other feature in a least-squares fit.
+    """
+    if values.dtype != pl.Float64:
+        return None
+    earliest, latest = _YEARS_1990_TO_2100
+    # Many other quantities are in the billions, so seconds also need a name that suggests a time.
+    # Few stay within such a narrow range of trillions.
+    units = [1, 1e3, 1e6, 1e9] if _TIME_COLUMN_NAME.search(values.name) else [1e3, 1e6, 1e9]
+    for unit in units:
+        if values.count() and values.is_between(earliest * unit, latest * unit).all():
+            return unit * _SECONDS_PER_DAY
+    return None
+
+
+class TimeReader:
+    """Reads times from a sheet's columns, whether or not they are features."""
+
+    def __init__(self, sheet: Sheet, labelled: pl.Series, conventions: ParseOptions) -> None:
+        """`labelled` marks the rows that have a target."""
+        self._sheet, self._labelled = sheet, labelled
+        self._conventions = ParseOptions(
+            decimal_mark=conventions.decimal_mark,
+            date_format=conventions.date_format,
+            missing=conventions.missing_words,
+        )
+        rows = labelled.arg_true()
+        sample = sheet.frame[rows.gather_every(rows.len() // _SAMPLE + 1)]
+        plain = sample.select(~pl.selectors.nested() & ~pl.selectors.by_dtype(pl.Binary, pl.Object))
+        self._sample = self._as_cells(plain)
+
+    def date_columns(self) -> list[str]:
+        """Return the columns that seem to hold dates, by their cells or by their names."""
+        return [cells.name for cells in self._sample if self._seems_to_hold_dates(cells)]
+
+    def read(self, columns: Sequence[str]) -> Times:
+        """Read the times in one column, or in a column of dates and one of times of day.
+
+        Repeated dates are joined to the table's time of day, if it has exactly one.
+        """
+        times = self._read_column(columns[0])
+        clocks = [cells.name for cells in self._sample if holds_times_of_day(cells)]
+        if len(columns) == 1 and len(clocks) == 1 and _are_repeated_days(times):
+            columns = [columns[0], clocks[0]]
+        if len(columns) == 1:
+            return Times(tuple(columns), times)
+        clock = self._read_column(columns[1])
+        if clock.dtype == pl.Float64 and clock.is_between(0, 24).all():
+            clock = (clock * MICROSECONDS_PER_HOUR).round().cast(pl.Duration("us"))
+        if len(columns) > 2 or times.dtype != pl.Datetime or clock.dtype != pl.Duration:
+            raise InputError(
+                f"{setting('time')} takes one column, or a column of dates and then one of hours "
+                "or times of day."
+            )
+        return Times(tuple(columns), times + clock)
+
+    def _as_cells(self, frame: pl.DataFrame) -> pl.DataFrame:
+        categories = pl.selectors.categorical() | pl.selectors.enum()
+        as_text = frame.with_columns(categories.cast(pl.String))
+        return blank_to_null(as_text, self._conventions.missing)
+
+    def _seems_to_hold_dates(self, cells: pl.Series) -> bool:
+        if cells.count() * 2 <= cells.len():
+            return False
+        if holds_dates(cells) or fits_date_format(cells, self._conventions.date_format):
+            return True
+        if _DATE_COLUMN_NAME.search(cells.name):
+            return True
+        if not _TIME_COLUMN_NAME.search(cells.name) or cells.dtype.is_temporal():
+            return False
+        return timestamp_units_per_day(cells.cast(pl.Float64, strict=False)) is not None
+
+    def _read_column(self, column: str) -> pl.Series:
+        """Parse one column as datetimes, durations or numbers. Raise `InputError` for text."""
+        cells = self._as_cells(self._sheet.frame.select(column)).to_series()
+        if cells.dtype == pl.String:
+            # A row with no target may be a gap in the series, or a footnote, which has no time.
+            shapes = cells.str.replace_all(r"\d+", "0").str.replace_all(r"\p{L}+", "a")
+            is_footnote = ~shapes.is_in(shapes.filter(self._labelled).unique().implode())
+            cells = cells.set(is_footnote.fill_null(False), None)
+        times = self._parse(cells)
+        if times.dtype == pl.String:
+            remedy = f"Give its {setting('date_format')}, such as %b-%y for Jan-24."
+            raise self._sheet.cell_error(column, times.is_not_null(), "is not a time", remedy)
+        if times.dtype == pl.Float64:
+            return _numbers_as_dates(times)
+        if (local := without_utc_offset(cells)) is not None:
+            # Midnight in a time zone stands for a day, whatever day it then is in UTC.
+            days = self._parse(local)
+            return days if days.dtype == pl.Datetime and _are_days(days) else times
+        return times
+
+    def _parse(self, cells: pl.Series) -> pl.Series:
+        sheet = self._sheet.with_frame(cells.to_frame())
+        return parse_columns(sheet, self._conventions, numeric=[]).to_series()
+
+
+def _numbers_as_dates(numbers: pl.Series) -> pl.Series:
+    """Convert Unix times, 20240131 and 202401 to datetimes. Return other numbers as they are."""
+    if per_day := timestamp_units_per_day(numbers):
+        return (numbers * (MICROSECONDS_PER_DAY / per_day)).round().cast(pl.Datetime("us"))
+    for days in (numbers, numbers * 100 + 1):
+        if days.is_between(1800_01_01, 2200_01_01).all() and (days % 1 == 0).all():
+            text = days.cast(pl.Int64).cast(pl.String)
+            dates = text.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
+            if dates.count() == numbers.count():
+                return dates
+    return numbers
+
+
+def _are_days(times: pl.Series) -> bool:
+    return (times == times.dt.truncate("1d")).all()
+
+
+def _are_repeated_days(times: pl.Series) -> bool:
+    return times.dtype == pl.Datetime and _are_days(times) and not times.is_unique().all()
