@@ -1,12 +1,12 @@
 """Converting a study's results to the contents of its output files."""
 
-import base64
 from collections.abc import Callable, Mapping
 
 import polars as pl
 
 from analysis.report import html_page, paper
 from analysis.report.figures.figure_spec import FigureSpec, RenderedFigure
+from analysis.report.figures.marks import Layout
 from analysis.report.results import Results
 from analysis.report.tables import defused
 from analysis.report.text import file_name, printable
@@ -22,8 +22,6 @@ Render = Callable[[Mapping[str, FigureSpec]], Mapping[str, RenderedFigure]]
 """A function that renders figures, which are keyed by their file path without the suffix."""
 PAPER = "paper"
 """The name of the folder for the LaTeX document."""
-_PIXELS_PER_POINT = 1.75
-"""At this scale, a figure's text on the web page is about as large as a table's."""
 
 
 def build_files(results: Results, *, command: str, study: str, render: Render) -> dict[str, bytes]:
@@ -39,46 +37,33 @@ def build_files(results: Results, *, command: str, study: str, render: Render) -
         forms = {"md": table.markdown(), "tex": latex_tables[name], "csv": table.csv()}
         files |= {f"tables/{name}.{suffix}": text.encode() for suffix, text in forms.items()}
 
-    figures = {f"figures/{file_name(n)}": FigureSpec(make()) for n, make in results.layouts.items()}
-    paper_figures = {
-        name: part
-        for path in figures
-        for name, part in _split_for_pages(path, figures[path]).items()
-    }
-    pictures = render(figures | paper_figures)
+    layouts = {name: make() for name, make in results.layouts.items()}
+    files["report.html"] = html_page.render(results, layouts, command, study).encode()
+
+    figures = {f"figures/{file_name(name)}": layout for name, layout in layouts.items()}
+    parts = {name: _split_for_pages(name, layout) for name, layout in layouts.items()}
+    for its_parts in parts.values():
+        figures |= its_parts
+    pictures = render({path: FigureSpec(layout) for path, layout in figures.items()})
     for path, picture in pictures.items():
         files |= {f"{path}.png": picture.png, f"{path}.pdf": picture.pdf}
 
-    images = [
-        html_page.Image(
-            title=spec.layout.labels.title,
-            data=base64.b64encode(pictures[path].png).decode(),
-            width=round(spec.layout.width.figure * _PIXELS_PER_POINT),
-        )
-        for path, spec in figures.items()
-    ]
-    files["report.html"] = html_page.render(results, images, command, study).encode()
-    incomplete = ["This run is incomplete.", *results.problems] if results.problems else []
-    bundle = paper.bundle(
-        title=results.title,
-        width=results.width,
-        methods=results.methods,
-        findings=[*incomplete, *results.findings],
-        tables=latex_tables,
-        figures={
-            path: paper.PaperFigure(spec.layout.labels.title, pictures[path].pdf)
-            for path, spec in paper_figures.items()
-        },
-    )
+    paper_figures = {
+        name: [
+            paper.PaperFigure(path, part, pictures[path].pdf) for path, part in its_parts.items()
+        ]
+        for name, its_parts in parts.items()
+    }
+    bundle = paper.bundle(results, latex_tables, paper_figures)
     return files | {f"{PAPER}/{path}": content for path, content in bundle.items()}
 
 
-def _split_for_pages(path: str, spec: FigureSpec) -> dict[str, FigureSpec]:
+def _split_for_pages(name: str, layout: Layout) -> dict[str, Layout]:
     """Split a figure that is taller than a page into numbered parts, keyed by path."""
-    parts = spec.layout.parts()
+    path, parts = f"figures/{file_name(name)}", layout.parts()
     if len(parts) == 1:
-        return {path: spec}
-    return {f"{path}-part{number}": FigureSpec(part) for number, part in enumerate(parts, 1)}
+        return {path: layout}
+    return {f"{path}-part{number}": part for number, part in enumerate(parts, 1)}
 
 
 def for_csv(summary: pl.DataFrame) -> pl.DataFrame:

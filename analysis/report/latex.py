@@ -32,6 +32,7 @@ _SPECIAL = {
     "-": "{-}",
     "–": "--",
     "±": r"$\pm$",
+    "½": r"$\frac{1}{2}$",
     "²": r"$^2$",
     "†": r"$\dagger$",
     "×": r"$\times$",
@@ -89,5 +90,5 @@ def listing(lines: Sequence[str]) -> str:
             return rf"{{\char{ord(c)}}}\allowbreak{{}}"
         return _SPECIAL.get(c, c)
 
-    written = ("".join(map(character, typesettable(line))) + r"\par" for line in lines)
+    written = ("".join(map(character, typesettable(line or " "))) + r"\par" for line in lines)
     return "\n".join([r"\begin{flushleft}\small\ttfamily", *written, r"\end{flushleft}"])

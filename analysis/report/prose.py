@@ -1,4 +1,4 @@
-"""Sentences and paragraphs for the methods section, and their output as LaTeX and Markdown."""
+"""The types of findings and of the methods section, and the latter as LaTeX and Markdown."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -30,6 +30,20 @@ class Paragraph(NamedTuple):
 
     heading: str
     sentences: Sequence[Sentence]
+
+
+class Finding(NamedTuple):
+    """A few whole sentences on one subject. The first is the main one, and can stand alone."""
+
+    sentences: Sequence[str]
+    learner: str = ""
+    """The label of the user's learner that it is about, if any."""
+    is_warning: bool = False
+    """True if it casts doubt on all the results on some dataset."""
+
+    @property
+    def text(self) -> str:
+        return " ".join(self.sentences)
 
 
 def listed(items: Iterable[str]) -> str:

@@ -1,5 +1,6 @@
 """`Results`: what the analysis of a run returns."""
 
+import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
@@ -7,10 +8,11 @@ from typing import TYPE_CHECKING
 import polars as pl
 
 from analysis.report.figures.figure_spec import FigureSpec
-from analysis.report.figures.layout import Layout
-from analysis.report.prose import Paragraph
-from analysis.report.tables import Table
-from analysis.report.text import printable
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.styles import Styles
+from analysis.report.prose import Finding, Paragraph
+from analysis.report.tables import Table, as_markdown
+from analysis.report.text import one_line, printable
 from analysis.report.widths import WidthName
 
 if TYPE_CHECKING:
@@ -19,26 +21,47 @@ if TYPE_CHECKING:
 
 Layouts = dict[str, Callable[[], Layout]]
 """Figures by name, each as a function, so that a layout is computed only if it is drawn."""
+_MAX_LINE_LENGTH = 100
+_MAX_LEARNERS_IN_FULL = 3
+"""With findings on more learners than this, the terminal has only the first sentence of each."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Emphasis:
+    """Which of a study's tables and figures come first, and which are only written as files."""
+
+    terminal: list[Table]
+    """Forms of the answer, from the fullest to the narrowest. The first that fits is printed."""
+    page_tables: list[str]
+    paper_tables: list[str]
+    figures: list[str]
+    requested_tables: list[str] = field(default_factory=list)
+    """Tables that the user's options asked for, which the terminal shows before the answer."""
+    files_only: frozenset[str] = frozenset()
+    """The tables and figures that are about the comparator alone."""
 
 
 @dataclass(repr=False)
 class Results:
-    """A study's frames, tables and figures.
+    """A study's findings, frames, tables and figures.
 
     `steps` has a row for each prediction and `summary` one for each dataset and learner;
     `docs/outputs.md` lists their columns.
     """
 
     title: str
+    scope: str
+    """A sentence on the study's size."""
+    found: list[Finding]
     steps: pl.DataFrame
     summary: pl.DataFrame
     contrasts: pl.DataFrame
     tables: dict[str, Table]
-    headline: list[str]
-    """The names of the tables that are printed in the terminal."""
     layouts: Layouts
     """The figures that the report includes."""
-    findings: list[str]
+    emphasis: Emphasis
+    styles: Styles
+    """The line style of each learner, by its label."""
     methods: list[Paragraph]
     width: WidthName
     replies: pl.DataFrame | None = None
@@ -56,26 +79,48 @@ class Results:
         """True if no step is still pending."""
         return not self.problems
 
+    @property
+    def findings(self) -> list[str]:
+        """What was found, as paragraphs of plain text. The last gives the study's size."""
+        return [*(finding.text for finding in self.found), self.scope]
+
     def figure(self, name: str) -> "Figure":
         """Draw the named figure as a new matplotlib `Figure`.
 
-        The name is that of a figure in the report, or `fits_` or `bands_` and a learner's name.
+        The name is that of a figure in the report, or else `fits_`, `predictions_` or `bands_`
+        and a learner's name.
         """
         layouts = self.layouts | self.on_request
         if name not in layouts:
             raise KeyError(f"No figure {name!r}. There are: {', '.join(layouts)}")
         return FigureSpec(layouts[name]()).figure()
 
-    def text(self, width: int = 80) -> str:
-        """Return the headline tables as plain text, at most `width` columns wide."""
-        return "\n\n".join(self.tables[name].text(width) for name in self.headline)
+    def text(self, width: int = 80, *, colour: bool = False) -> str:
+        """Return the main table and the findings for a terminal that is `width` columns wide."""
+        forms = self.emphasis.terminal
+        answer = min(forms, key=lambda form: len(form.text_blocks(width)))
+        tables = [*(self.tables[name] for name in self.emphasis.requested_tables), answer]
+        is_brief = sum(bool(each.learner) for each in self.found) > _MAX_LEARNERS_IN_FULL
+        findings = [
+            textwrap.fill(
+                one_line(each.sentences[0] if is_brief and each.learner else each.text),
+                min(width, _MAX_LINE_LENGTH),
+                initial_indent="- ",
+                subsequent_indent="  ",
+                break_on_hyphens=False,
+            )
+            for each in self.found
+        ]
+        return "\n\n".join([*(t.text(width, colour=colour) for t in tables), "\n".join(findings)])
 
     def __repr__(self) -> str:
         return "\n\n".join([self.text(), *map(printable, self.problems)])
 
     def _repr_markdown_(self) -> str:
-        """Return the headline tables and any problems as Markdown, for a notebook."""
-        tables = [self.tables[name] for name in self.headline]
+        """Return the findings, the main table and any problems as Markdown, for a notebook."""
+        parts = [f"{as_markdown(finding)}\n" for finding in self.findings]
+        parts.append(self.tables[self.emphasis.page_tables[0]].markdown())
         if self.problems:
-            tables.append(Table("This run is incomplete", ["why"], [[p] for p in self.problems]))
-        return "\n".join(table.markdown() for table in tables)
+            problems = Table("This run is incomplete", ["why"], [[p] for p in self.problems])
+            parts.insert(0, problems.markdown())
+        return "\n".join(parts)

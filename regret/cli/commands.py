@@ -1,5 +1,6 @@
 """The commands. Each parses its flags, calls the Python API and prints the result."""
 
+import os
 import shutil
 import sys
 from collections.abc import Iterator
@@ -80,7 +81,8 @@ def _exit_codes() -> Iterator[None]:
 def _run_and_print(command: Runnable, folder: Path | None) -> None:
     """Run a command and print its results. Exit with status 1 if they are incomplete."""
     results = command.run(confirm=_confirm if sys.stdin and sys.stdin.isatty() else None)
-    click.echo(results.text(_width()))
+    # click drops the colours if the output is not a terminal.
+    click.echo(results.text(_width(), colour=not os.environ.get("NO_COLOR")))
     if folder:
         _print_note(f"\nReport: {folder / 'report.html'}")
         _print_note(f"LaTeX: {folder / 'paper' / 'main.tex'}")

@@ -27,8 +27,9 @@ def test_simulate_writes_every_output_and_repeats_from_its_study_file():
     )
     assert done.returncode == 0
     assert done.stdout.startswith(
-        "Verdict on regret over steps 6 to 25, with α and the level (absolute loss, in-"
+        "Verdict on regret over steps 6 to 25 (absolute loss, in-sample ridge comparator)"
     )
+    assert "\x1b" not in done.stdout
     assert "left" in done.stderr
     assert "Warning" not in done.stderr
     assert "\x1b" not in done.stderr
@@ -44,6 +45,7 @@ def test_simulate_writes_every_output_and_repeats_from_its_study_file():
         "report.html",
         "tables/verdict.tex",
         "figures/excess.png",
+        "figures/verdict.png",
         "tables/growth.tex",
         "tables/regret.md",
         "figures/regret.pdf",

@@ -33,10 +33,10 @@ def test_only_the_figures_that_changed_are_drawn_again(monkeypatch):
     study(**settings)
     assert len(drawn) == 1
     assert contents("run/figures") == first
-    study(**settings | {"comparator": "best-learner"})
+    study(**settings | {"comparator": "linear"})
     changed = {path.stem for path, data in contents("run/figures").items() if data != first[path]}
-    assert changed == {"regret", "excess", "growth", "fits_last"}
-    assert len(drawn) == 5
+    assert changed == {"regret", "excess", "growth", "verdict", "fits_last"}
+    assert len(drawn) == 6
 
 
 def test_figures_are_the_same_from_any_process():

@@ -245,7 +245,7 @@ def test_a_forged_table_is_found_although_its_hash_agrees(run):
 @pytest.mark.parametrize(
     ("old", "new"),
     [
-        ("base64,", "base64,AAAA"),
+        ('<path d="M', '<path d="M0 0 '),
         ("<h2>Methods", '<section id="notes">A table</section>\n<h2>Methods'),
     ],
     ids=["picture", "notes"],

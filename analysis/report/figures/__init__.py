@@ -1,5 +1,5 @@
-"""Figures, from plain data to PNG and PDF.
+"""Figures, from plain data to PNG, PDF and the web page.
 
-`marks` has the data types, and `layout` sizes them. `canvas` and `plots` draw a layout with
-matplotlib, and `figure_spec` saves it.
+`plots` and `row_plots` turn a view's numbers into a `Layout`, which `marks` defines. `drawing`
+draws that with matplotlib, `figure_spec` saves it, and `for_page` scales it for the web page.
 """

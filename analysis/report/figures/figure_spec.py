@@ -9,11 +9,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 
-from analysis.report import text_metrics
-from analysis.report.figures import layout
-from analysis.report.figures.layout import Layout
-from analysis.report.figures.marks import Labels
-from analysis.report.widths import WIDTHS
+from analysis.report import widths, wrapping
+from analysis.report.figures import plots
+from analysis.report.figures.marks import Layout
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -35,11 +33,9 @@ class FigureSpec:
 
     def figure(self) -> "Figure":
         """Draw the layout as a new matplotlib figure."""
-        from analysis.report.figures import plots
+        from analysis.report.figures.drawing import draw
 
-        with plots.settings(self.layout):
-            drawn: Figure = getattr(plots, self.layout.kind)(self.layout)
-        return drawn
+        return draw(self.layout)
 
     @cached_property
     def key(self) -> str:
@@ -59,33 +55,40 @@ class FigureSpec:
         The user's matplotlib settings are ignored, so that the files are the same on any machine.
         """
         import matplotlib.style
+        from matplotlib.layout_engine import ConstrainedLayoutEngine
         from matplotlib.transforms import Bbox
-
-        from analysis.report.figures import canvas, plots
 
         # A name in a script that the font lacks is drawn as boxes, with a warning for each.
         quiet, png, pdf = warnings.catch_warnings(action="ignore"), io.BytesIO(), io.BytesIO()
-        with matplotlib.style.context("default"), plots.settings(self.layout), quiet:
+        with matplotlib.style.context("default"), quiet:
             figure = self.figure()
+            # The panels are arranged once, and not again for each file.
+            ConstrainedLayoutEngine().execute(figure)
+            figure.set_layout_engine(None)
             figure.savefig(png, format="png", metadata={"Comment": self.key})
-            figure.suptitle("")
-            height = self.layout.height / canvas.POINTS_PER_INCH
+            (title,) = figure.texts
+            below_title = title.get_window_extent().y0 / figure.dpi
+            title.set_visible(False)
             figure.savefig(
                 pdf,
                 format="pdf",
                 metadata={"Keywords": self.key, "CreationDate": None},
-                bbox_inches=Bbox.from_bounds(0, 0, figure.get_figwidth(), height),
+                bbox_inches=Bbox.from_bounds(0, 0, figure.get_figwidth(), below_title),
             )
         return RenderedFigure(png.getvalue(), pdf.getvalue())
 
 
 def warm_up() -> None:
     """Render an empty figure, to load matplotlib, its fonts and its PNG and PDF writers."""
-    FigureSpec(layout.curves(Labels("α"), {"": {}}, {}, WIDTHS["column"])).render()
+    FigureSpec(plots.curves(plots.Labels("α"), {"": {}}, {}, widths.WIDTHS["column"])).render()
 
 
 @cache
 def _renderer_fingerprint() -> tuple[str, list[bytes]]:
     """Return matplotlib's version and the source of the drawing code, for a figure's hash."""
-    sources = [*sorted(Path(__file__).parent.glob("*.py")), Path(text_metrics.__file__)]
+    sources = [
+        *sorted(Path(__file__).parent.glob("*.py")),
+        Path(widths.__file__),
+        Path(wrapping.__file__),
+    ]
     return version("matplotlib"), [source.read_bytes() for source in sources]

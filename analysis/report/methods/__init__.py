@@ -20,6 +20,8 @@ from analysis.report.prose import PAPER_CITATION, Paragraph, Sentence, listed, s
 from analysis.report.text import counted, dollars
 from analysis.run_data import RunData
 
+_MAX_PROMPT_LINES = 40
+
 
 def build_methods(
     data: RunData, options: ReportOptions, scoring: Sequence[Paragraph]
@@ -43,10 +45,29 @@ def build_methods(
         _render("Data", "data.jinja", variables),
         _render("Learners", "learners.jinja", variables),
         _render("Language models", "models.jinja", variables),
+        Paragraph("A prompt", _sent_prompt(data, label)),
         *scoring,
         _render("Software", "software.jinja", variables),
     ]
     return [paragraph for paragraph in paragraphs if paragraph.sentences]
+
+
+def _sent_prompt(data: RunData, label: Callable[[str], str]) -> list[Sentence]:
+    """Return sentences that show the first model's prompt, less the middle of a long one."""
+    sent = {name: info.sent_prompt for name, info in data.learners.items() if info.sent_prompt}
+    if not sent:
+        return []
+    name, prompt = next(iter(sent.items()))
+    lines, kept = prompt.text.split("\n"), _MAX_PROMPT_LINES // 2
+    if len(lines) > _MAX_PROMPT_LINES:
+        lines[kept:-kept] = [f"[… {counted(len(lines) - 2 * kept, 'line')} left out here …]"]
+    text = f"At step {prompt.step:,} on {label(prompt.dataset)}, {label(name)} was sent"
+    sentences = [Sentence(text, listing=tuple(lines))]
+    if prompt.system:
+        sentences.append(
+            Sentence("Its system message was", listing=tuple(prompt.system.split("\n")))
+        )
+    return sentences
 
 
 def _render(heading: str, template: str, variables: Mapping[str, object]) -> Paragraph:

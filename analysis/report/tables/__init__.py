@@ -8,18 +8,28 @@ import re
 import textwrap
 from dataclasses import dataclass, replace
 
-from rich.cells import cell_len, chop_cells
+from rich.cells import cell_len
+from rich.style import Style
 
 from analysis.report.latex import paragraph
-from analysis.report.tables.columns import Block, blocks
-from analysis.report.tables.tabulars import FONT, Cells, tabulars
+from analysis.report.tables.columns import Block, blocks, column_widths, full_widths
+from analysis.report.tables.tabulars import FONT_SIZE, Cells, tabulars
 from analysis.report.text import NOTHING, one_line
 from analysis.report.widths import WIDTHS, WidthName
+from analysis.report.wrapping import wrap
 
 _NUMERIC = re.compile(rf"[-+$]?\d[\d,.e+-]*[%†]?( .*)?|{NOTHING}|")
 _PLAIN_NUMBER = re.compile(r"-[\d,.e+-]+( [][\d,.e+ ±-]+)?")
 _MARKDOWN = re.compile(r"[\\`*\[\]<>|&$~]|(?<![^\W_])_|_(?![^\W_])|(?<=\w):(?=//)")
-_GAP = 2
+_GAP = "  "
+_COLOURS = {
+    **dict.fromkeys(["flat", "constant"], "blue"),
+    **dict.fromkeys(["sublinear", "sublin", "log", "sqrt"], "green"),
+    "slow": "yellow",
+    "linear": "red",
+}
+"""The colour that a word for the growth of regret gives its cell, in the terminal and the page."""
+_MAX_ROWS_TO_TRANSPOSE = 2
 _MIN_ROWS_TO_DROP_CONSTANTS = 4
 
 
@@ -48,6 +58,14 @@ class Table:
     """If the table may be transposed in LaTeX, this names its columns, such as "dataset"."""
     width: WidthName = "page"
     """The page format that the LaTeX is laid out for."""
+    is_coloured: bool = False
+    """True if its cells start with a verdict or one of the paper's labels."""
+
+    def colour(self, cell: str, column: int) -> str:
+        """Return the name of a cell's colour, which follows from its first word, or ""."""
+        if not self.is_coloured or column < self.labels:
+            return ""
+        return _COLOURS.get(re.split(r"\W", cell)[0], "")
 
     @property
     def numeric(self) -> list[bool]:
@@ -57,15 +75,21 @@ class Table:
             for i in range(len(self.header))
         ]
 
-    def text(self, width: int = 80) -> str:
-        """Return the table as plain text for a terminal that is `width` columns wide."""
+    def text_blocks(self, width: int) -> list[Block]:
+        """Return the blocks into which a terminal of this width splits the columns."""
+        rows = [[*map(one_line, row)] for row in [self.header, *self.rows]]
+        widths, wanted = column_widths(rows, cell_len), full_widths(rows, cell_len)
+        return blocks(widths, wanted, labels=self.labels, room=width)
+
+    def text(self, width: int = 80, *, colour: bool = False) -> str:
+        """Return the table for a terminal that is `width` columns wide."""
         lines, numeric = textwrap.wrap(one_line(self.title), width), self.numeric
-        columns = zip(self.header, *self.rows, strict=True)
-        widths = [max(cell_len(one_line(cell)) for cell in column) for column in columns]
-        for block in blocks(widths, labels=self.labels, room=width, gap=_GAP, min_width=8):
-            header, *rows = (_text_row(row, block, numeric) for row in [self.header, *self.rows])
-            rule = (" " * _GAP).join("-" * room for room in block.values())
-            lines += ["", header, rule, *rows]
+        for block in self.text_blocks(width):
+            lines += ["", _text_row(self.header, block, numeric)]
+            lines.append(_GAP.join("-" * room for room in block.values()))
+            for row in self.rows:
+                colours = {at: self.colour(row[at], at) for at in block} if colour else {}
+                lines.append(_text_row(row, block, numeric, colours))
         note = ["", *textwrap.wrap(one_line(self.note), width)] if self.note else []
         return "\n".join([*lines, *note])
 
@@ -88,13 +112,14 @@ class Table:
         The text can be included by itself or inside a float.
         """
         table = self._with_constants_in_the_note()
-        variants = [table, table._transposed()] if self.across else [table]
+        can_turn = self.across or len(self.rows) <= _MAX_ROWS_TO_TRANSPOSE
+        variants = [table, table._transposed()] if can_turn else [table]
         cells = [
             Cells(variant.header, variant.rows, variant.numeric, variant.labels)
             for variant in variants
         ]
         lines = [
-            rf"\begin{{center}}\fontsize{{{FONT.size}}}{{9.5}}\selectfont\tabcolsep=4pt",
+            rf"\begin{{center}}\fontsize{{{FONT_SIZE}}}{{9.5}}\selectfont\tabcolsep=4pt",
             r"\providecommand{\regrettitle}[1]{\textbf{#1}\par\nopagebreak\medskip}",
             r"\providecommand{\regretnote}[1]{#1}",
             rf"\regrettitle{{{paragraph(self.title)}}}",
@@ -125,8 +150,8 @@ class Table:
 
     def _transposed(self) -> "Table":
         """Return the table with its rows and columns exchanged, and without its note."""
-        (_, *names), *rows = map(list, zip(self.header, *self.rows, strict=True))
-        return Table(self.title, [self.across, *names], rows)
+        (corner, *names), *rows = map(list, zip(self.header, *self.rows, strict=True))
+        return Table(self.title, [self.across or corner, *names], rows)
 
     def csv(self) -> str:
         """Return the header and rows as CSV, with cells that look like formulas escaped."""
@@ -139,16 +164,20 @@ class Table:
         return self.markdown()
 
 
-def _text_row(row: list[str], block: Block, numeric: list[bool]) -> str:
+def _text_row(
+    row: list[str], block: Block, numeric: list[bool], colours: dict[int, str] | None = None
+) -> str:
     """Format one row for a terminal, wrapping any cell that is wider than its column."""
-    cells = [chop_cells(one_line(row[column]), room) or [""] for column, room in block.items()]
+    cells = [wrap(row[column], room) for column, room in block.items()]
     lines = []
     for pieces in itertools.zip_longest(*cells, fillvalue=""):
         line = []
         for (column, room), piece in zip(block.items(), pieces, strict=True):
             padding = " " * (room - cell_len(piece))
+            if colours and colours[column]:
+                piece = Style(color=colours[column]).render(piece)
             line.append(padding + piece if numeric[column] else piece + padding)
-        lines.append((" " * _GAP).join(line).rstrip())
+        lines.append(_GAP.join(line).rstrip())
     return "\n".join(lines)
 
 

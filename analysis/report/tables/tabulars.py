@@ -1,21 +1,19 @@
-"""Writing a table's cells as LaTeX `tabular`s, in the arrangement that takes the fewest lines."""
+"""Writing a table's cells as LaTeX `tabular`s. We choose the columns, and LaTeX wraps them."""
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+import re
+from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
-from analysis.report.latex import escaped, typesettable
-from analysis.report.tables.columns import Block, blocks
-from analysis.report.text_metrics import COMPUTER_MODERN, Font
+from analysis.report.latex import escaped, paragraph, typesettable
+from analysis.report.tables.columns import Block, blocks, column_widths, full_widths
 
-FONT = Font(COMPUTER_MODERN, 8)
-_GAP, _MIN_COLUMN_WIDTH = 8, 40
-_MAX_LINES = 28
-"""A `tabular` cannot cross a page break, so it has at most this many lines: half a page."""
-_BLOCK_COST_IN_LINES = 4
-"""Each block of columns counts as this many lines, for its rules and the reader's effort."""
+FONT_SIZE = 8
+_POINTS_PER_CHARACTER = 4.4
+_MAX_LINES = 32
+"""A `tabular` cannot cross a page break, so it has at most about this many lines: half a page."""
 _MAX_CELL_LENGTH = 500
 
 
@@ -28,142 +26,62 @@ class Cells(NamedTuple):
     labels: int
 
 
-def tabulars(variants: Sequence[Cells], room: float) -> list[str]:
-    """Return the LaTeX lines for whichever variant of a table is shortest at `room` points wide."""
-    arrangements = [each for cells in variants for each in _arrangements(cells, room)]
-    return min(arrangements, key=lambda each: each.height).lines()
+class _Arrangement(NamedTuple):
+    """One way to lay out a table: its blocks of columns, and the headings above its rows."""
 
-
-@dataclass(frozen=True, kw_only=True)
-class _Arrangement:
-    """One way to lay out a table: its blocks of columns, their widths, and its row headings."""
-
-    header: list[str]
-    rows: list[list[str]]
+    cells: Cells
     headings: list[str]
-    """The heading that each row is grouped under, or "" for none."""
-    alignments: list[str]
-    room: float
-    blocks: Sequence[Block] = ()
+    blocks: list[Block]
 
-    @property
-    def height(self) -> int:
-        """The number of lines that the arrangement takes, with a penalty for each block."""
-        rows = [self.header, *self.rows]
-        wrapped = (_wrapped(row, block) for block in self.blocks for row in rows)
-        return sum(map(_height, wrapped)) + _BLOCK_COST_IN_LINES * len(self.blocks)
+    def lines_in(self, row: Sequence[str]) -> int:
+        """Return about how many lines a row takes, in the block where it takes the most."""
+        columns = (item for block in self.blocks for item in block.items())
+        return max(math.ceil(_length(row[column]) / room) for column, room in columns)
 
-    def lines(self) -> list[str]:
-        """Return the LaTeX lines, with a `tabular` for each chunk of rows and block of columns.
-
-        All blocks of one chunk come before the next chunk.
-        """
-        lines = []
-        for chunk in self._row_chunks():
-            for block in self.blocks:
-                columns = "".join(self.alignments[column] for column in block)
-                lines += [rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", r"\toprule"]
-                lines += [self._row(_wrapped(self.header, block), align="b"), r"\midrule"]
-                lines += [*self._body(chunk, block), r"\bottomrule"]
-                lines.append(r"\end{tabular}\par\medskip")
-        lines[-1] = r"\end{tabular}\par\nopagebreak\medskip"  # Keeps the note on the same page.
-        return lines
-
-    def _row_chunks(self) -> list[list[int]]:
-        """Split the row indices into chunks that fit one `tabular`, avoiding breaks in groups."""
-        chunks: list[list[int]] = [[]]
-        used = 0
-        for _, group in itertools.groupby(range(len(self.rows)), self.headings.__getitem__):
-            heights = {
-                at: max(_height(_wrapped(self.rows[at], block)) for block in self.blocks)
-                for at in group
-            }
-            total = sum(heights.values()) + 1
-            enough = total / math.ceil(total / _MAX_LINES) + 1
-            if used and used + total > _MAX_LINES:
-                chunks.append([])
-                used = 0
-            limit, used = _MAX_LINES if total <= _MAX_LINES else enough, used + 1
-            for at, height in heights.items():
-                if chunks[-1] and used + height > limit + 1:
-                    chunks.append([])
-                    used = 1
-                chunks[-1].append(at)
-                used += height
-        return chunks
-
-    def _body(self, chunk: list[int], block: Block) -> list[str]:
-        """Return the LaTeX lines for one chunk of rows and block of columns, with its headings."""
-        lines: list[str] = []
-        for heading, group in itertools.groupby(chunk, self.headings.__getitem__):
-            if heading:
-                lines += self._heading(heading, len(block), is_first=not lines)
-            for at in group:
-                cells = _wrapped(self.rows[at], block)
-                lines.append(self._row(cells, align="t"))
-                if _height(cells) > 1:  # Separates a wrapped row from the next.
-                    lines.append(r"\addlinespace[2pt]")
-        return lines
-
-    def _heading(self, heading: str, columns: int, *, is_first: bool) -> list[str]:
-        """Return the LaTeX lines for an italic heading that spans all columns."""
-        text = _stacked(FONT.wrap(heading, 0.9 * self.room), "l", "t")
-        line = rf"\multicolumn{{{columns}}}{{@{{}}l}}{{\itshape {text}}} \\"
-        return [line] if is_first else [r"\addlinespace[3pt]", line]
-
-    def _row(self, cells: dict[int, list[str]], *, align: str) -> str:
-        """Return the LaTeX line for one row of wrapped cells."""
-        written = (
-            _stacked(lines, self.alignments[column], align) for column, lines in cells.items()
-        )
-        return " & ".join(written) + r" \\"
+    def cost(self) -> tuple[int, int]:
+        """Return the number of blocks, which matters most, and the number of lines in each."""
+        return len(self.blocks), sum(map(self.lines_in, self.cells.rows))
 
 
-def _arrangements(cells: Cells, room: float) -> list[_Arrangement]:
-    """Return candidate layouts of a table, with more wrapping in each until one block is enough.
+def tabulars(variants: Sequence[Cells], points: float) -> list[str]:
+    """Return the LaTeX lines for the variant of a table that best fits a width.
 
-    The first wraps nothing, the second wraps the column titles, and the third the values too.
+    A later variant is used only if it needs fewer blocks of columns.
     """
-    header, *rows = ([*map(_cell, row)] for row in [cells.header, *cells.rows])
+    room = int(points / _POINTS_PER_CHARACTER)
+    best = (min(_arrangements(cells, room), key=_Arrangement.cost) for cells in variants)
+    arrangement = min(best, key=lambda each: len(each.blocks))
+    ends = list(itertools.accumulate(map(arrangement.lines_in, arrangement.cells.rows)))
+    lines_in_each = ends[-1] / math.ceil(ends[-1] / _MAX_LINES)
+    lines = []
+    for _, chunk in itertools.groupby(range(len(ends)), lambda at: (ends[at] - 1) // lines_in_each):
+        rows = list(chunk)
+        for block in arrangement.blocks:
+            lines += _tabular(arrangement, rows, block)
+    lines[-1] = r"\end{tabular}\par\nopagebreak\medskip"  # Keeps the note on the same page.
+    return lines
+
+
+@lru_cache(maxsize=10_000)
+def _length(text: str) -> float:
+    """Return about how many digits are as wide as a text."""
+    wide, narrow = re.findall(r"[A-Zmw%+=±α<>-]", text), re.findall(r"[][ .,:;il]", text)
+    return max(len(text) + 0.6 * len(wide) - 0.35 * len(narrow), 1)
+
+
+def _arrangements(cells: Cells, room: int) -> list[_Arrangement]:
+    """Return the layouts of a table with each value on one line, and on two."""
     # With several label columns, the first becomes headings above the rows, to save width.
     first = 1 if cells.labels > 1 else 0
-    bare = _Arrangement(
-        header=header[first:],
-        rows=[row[first:] for row in rows],
-        headings=[row[0] if first else "" for row in rows],
-        alignments=["r" if is_numeric else "l" for is_numeric in cells.numeric[first:]],
-        room=room,
-    )
-    labels, arrangements = cells.labels - first, []
-    whole, halved = FONT.length, FONT.two_line_width
-
-    def widths(of_title: Callable[[str], float], of_value: Callable[[str], float]) -> list[int]:
-        found = []
-        for column, title in enumerate(bare.header):
-            of_cell = whole if column < labels else of_value
-            needed = [of_title(title), *map(of_cell, {row[column] for row in bare.rows})]
-            found.append(math.ceil(max(needed)))
-        return found
-
-    unwrapped = widths(whole, whole)
-    for variants in [(whole, whole), (halved, whole), (halved, halved)]:
-        fitted = blocks(
-            widths(*variants), labels=labels, room=int(room), gap=_GAP, min_width=_MIN_COLUMN_WIDTH
-        )
-        fitted = [_widened(block, unwrapped, room) for block in fitted]
-        arrangements.append(replace(bare, blocks=fitted))
-        if len(fitted) == 1:
-            break
-    return arrangements
-
-
-def _widened(block: Block, unwrapped: list[int], room: float) -> Block:
-    """Give a block's spare width to its wrapped columns, first to those that need the least."""
-    block = dict(block)
-    for column in sorted(block, key=lambda column: unwrapped[column] - block[column]):
-        spare = int(room) - sum(block.values()) - _GAP * (len(block) - 1)
-        block[column] = min(unwrapped[column], block[column] + max(spare, 0))
-    return block
+    header, *rows = every = [[*map(_cell, row[first:])] for row in [cells.header, *cells.rows]]
+    headings = [row[0] if first else "" for row in cells.rows]
+    cells = Cells(header, rows, cells.numeric[first:], cells.labels - first)
+    wanted = full_widths(every, _length)
+    options = (column_widths(every, _length, wrap_from=at) for at in (None, cells.labels))
+    return [
+        _Arrangement(cells, headings, blocks(widths, wanted, labels=cells.labels, room=room))
+        for widths in options
+    ]
 
 
 def _cell(text: str) -> str:
@@ -172,19 +90,35 @@ def _cell(text: str) -> str:
     return text if len(text) <= _MAX_CELL_LENGTH else f"{text[:_MAX_CELL_LENGTH]} …"
 
 
-def _wrapped(row: list[str], block: Block) -> dict[int, list[str]]:
-    """Wrap each cell of a row to its width in a block, and return the lines by column index."""
-    return {column: FONT.wrap(row[column], room) for column, room in block.items()}
+def _tabular(arrangement: _Arrangement, rows: list[int], block: Block) -> list[str]:
+    """Return the lines of one `tabular`, with some of a table's rows and one block of columns."""
+    cells = arrangement.cells
+
+    def line(row: Sequence[str], position: str) -> str:
+        written = []
+        for column, room in block.items():
+            text = escaped(row[column])
+            if _length(row[column]) > room:
+                ragged = r"\raggedleft" if cells.numeric[column] else r"\raggedright"
+                text = _wrapped(row[column], room, ragged, position)
+            written.append(text)
+        return " & ".join(written) + r" \\"
+
+    alignments = "".join("r" if cells.numeric[column] else "l" for column in block)
+    lines = [rf"\begin{{tabular}}{{@{{}}{alignments}@{{}}}}", r"\toprule"]
+    lines += [line(cells.header, "b"), r"\midrule"]
+    for heading, group in itertools.groupby(rows, arrangement.headings.__getitem__):
+        if heading:
+            text = _wrapped(_cell(heading), sum(block.values()), r"\raggedright\itshape", "t")
+            lines.append(rf"\multicolumn{{{len(block)}}}{{@{{}}l}}{{{text}}} \\")
+        lines += [line(cells.rows[at], "t") for at in group]
+    return [*lines, r"\bottomrule", r"\end{tabular}\par\medskip"]
 
 
-def _height(row: dict[int, list[str]]) -> int:
-    """Return the number of lines in a wrapped row's tallest cell."""
-    return max(map(len, row.values()))
-
-
-def _stacked(lines: list[str], alignment: str, align: str) -> str:
-    """Return the LaTeX for one cell, as a nested `tabular` if it has several lines."""
-    if len(lines) == 1:
-        return escaped(lines[0])
-    body = r"\\".join(map(escaped, lines))
-    return rf"\begin{{tabular}}[{align}]{{@{{}}{alignment}@{{}}}}{body}\end{{tabular}}"
+def _wrapped(text: str, room: int, declarations: str, position: str) -> str:
+    """Return a box that is `room` characters wide, in which LaTeX breaks a text into lines."""
+    body = re.sub(r"(?<=\d,) (?=[\d$])", "~", paragraph(text))  # An interval stays on one line.
+    if any(_length(word) > room for word in re.split(r"[-:/+_ ]", text)):
+        body = r"\penalty500{}".join(map(escaped, text))
+    points = room * _POINTS_PER_CHARACTER
+    return rf"\parbox[{position}]{{{points:.0f}pt}}{{{declarations}\strut {body}\strut}}"

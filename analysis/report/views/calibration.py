@@ -5,8 +5,9 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Bands, Curve, Labels
+from analysis.report.figures import plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Bands, Curve, Labels
 from analysis.report.results import Layouts
 from analysis.report.tables import Table
 from analysis.report.text import number
@@ -64,11 +65,18 @@ class Calibration:
             "calibration": self._coverage_figure,
             "width": self._width_figure,
         }
-        catalog = self._view.options.catalog
-        custom_learners_first = sorted(self._learners, key=lambda name: name in catalog)
-        for name in custom_learners_first[:_MAX_BAND_FIGURES]:
+        for name in sorted(self._learners, key=lambda name: name not in self._view.own_learners)[
+            :_MAX_BAND_FIGURES
+        ]:
             figures[f"bands_{name}"] = partial(self._bands_figure, name)
         return figures
+
+    def about_the_comparator(self) -> frozenset[str]:
+        """Return the names of the table and the figures that show only the comparator."""
+        view = self._view
+        itself = [n for n in self._learners if all(view.is_comparator(d, n) for d in view.datasets)]
+        shared = ["calibration", "width"] if itself == self._learners else []
+        return frozenset([*shared, *(f"bands_{name}" for name in itself)])
 
     def on_request(self) -> Layouts:
         """Return a figure of intervals and targets for every learner that has intervals."""
@@ -85,21 +93,19 @@ class Calibration:
             lines[self._view.label(learner)] = Curve(middles, values, nominal_coverage=nominal)
         return panels
 
-    def _coverage_figure(self) -> layout.Layout:
+    def _coverage_figure(self) -> Layout:
         """Lay out the figure of interval coverage against the step."""
         title = "Share of targets inside each interval. Pale: the share that is due"
         labels = Labels(title, "step", "coverage, %")
-        return layout.coverage(
-            labels, self._panels("coverage"), self._view.styles, self._view.width
-        )
+        return plots.coverage(labels, self._panels("coverage"), self._view.styles, self._view.width)
 
-    def _width_figure(self) -> layout.Layout:
+    def _width_figure(self) -> Layout:
         """Lay out the figure of mean interval width against the step."""
         labels = Labels("Mean width of each interval", "step", "width")
         view = self._view
-        return layout.curves(labels, self._panels("width"), view.styles, view.width, log=True)
+        return plots.curves(labels, self._panels("width"), view.styles, view.width, log=True)
 
-    def _bands_figure(self, learner: str) -> layout.Layout:
+    def _bands_figure(self, learner: str) -> Layout:
         """Lay out the figure of one learner's predicted intervals and their targets."""
         panels = {}
         own = self._bands.filter(learner=learner, query=0)
@@ -126,4 +132,4 @@ class Calibration:
         if nominal[0] < nominal[1]:
             levels += f" (dark) and {nominal[1]:.0%}"
         title = f"Targets, and the {levels} intervals of {name}"
-        return layout.bands(Labels(title, along, "target"), panels, self._view.width)
+        return plots.bands(Labels(title, along, "target"), panels, self._view.width)

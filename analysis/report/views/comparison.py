@@ -2,18 +2,25 @@
 
 from collections.abc import Sequence
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Bar, Labels, Tile
+import numpy as np
+
+from analysis.report.figures import plots, row_plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Labels
+from analysis.report.figures.row_plots import RowEstimate, Tile
 from analysis.report.options import ReportOptions
 from analysis.report.prose import Sentence
-from analysis.report.results import Results
+from analysis.report.results import Emphasis, Results
 from analysis.report.tables import Table
-from analysis.report.text import NOTHING, counted, interval
+from analysis.report.text import NOTHING, counted, interval, number
 from analysis.report.views.scores import STOPPED_EARLY_MARK, SUMMARY_SCHEMA
-from analysis.report.views.study_view import StudyView
+from analysis.report.views.study_view import MAX_DATASETS_IN_DETAIL, StudyView
 from analysis.run_data import RunData
 from analysis.stats.loss_array import LossArray, average_rank
 from analysis.stats.steps import score
+
+_FIRST_RANK_COLOUR = (70, 160, 220)
+"""In the heat map of ranks, this fades to white at the last rank."""
 
 
 def report(data: RunData, options: ReportOptions) -> Results:
@@ -33,6 +40,8 @@ class _ComparisonView(StudyView):
             if name in losses.loss
         }
         sizes = sorted(set(data.questions["step"]))
+        # Each seed has one query, unless there is a test file, which one seed is asked all of.
+        self.unit = "test row" if (data.questions["query"] > 0).any() else "seed"
         self.after = f"after {' or '.join(map(str, sizes))} examples"
 
     def report(self) -> Results:
@@ -45,13 +54,6 @@ class _ComparisonView(StudyView):
         overall = {name: self._average_rank(name, self.datasets) for name in self.learners}
         ranked = {name: rank for name, rank in overall.items() if rank}
         columns = [*present.values(), self.datasets]
-        findings = [self.scope(self.after), *self.leaders_finding()]
-        finished = [name for name in ranked if not self._stopped_early(name, self.datasets)]
-        if best := sorted(finished, key=ranked.__getitem__)[:3]:
-            top = ", ".join(f"{self.label(name)} ({ranked[name]:.1f})" for name in best)
-            findings.append(
-                f"Best average rank over {counted(len(self.datasets), 'dataset')}: {top}."
-            )
         average_ranks = Table(
             f"Average rank by group of datasets ({self.loss_name})",
             ["learner", *present, "overall"],
@@ -61,21 +63,32 @@ class _ComparisonView(StudyView):
             ],
             self.stopped_early_note.strip(),
         )
+        errors, ranks = self._error_table(), self._rank_table()
+        has_room = len(self.datasets) <= MAX_DATASETS_IN_DETAIL
         results = self.results(
             title="Comparison of learners",
-            summary=self.summarise(self.rows.values(), SUMMARY_SCHEMA),
-            headline={"errors": self._error_table(), "average_ranks": average_ranks},
-            tables={"ranks": self._rank_table()},
-            layouts={"ranks": self._rank_figure, "errors": self._error_figure},
-            findings=findings,
+            length=self.after,
+            summary=self.with_regression_metrics(
+                self.summarise(self.rows.values(), SUMMARY_SCHEMA)
+            ),
+            tables={"errors": errors, "average_ranks": average_ranks, "ranks": ranks},
+            layouts={"errors": self._error_figure, "ranks": self._rank_figure},
+            emphasis=Emphasis(
+                terminal=[errors, ranks, average_ranks],
+                page_tables=["errors", "average_ranks"],
+                paper_tables=["errors" if has_room else "relative_loss", "average_ranks"],
+                figures=["errors", "ranks"],
+            ),
+            ranked_on=self.after,
             scoring=[
                 Sentence(
-                    "On each dataset, learners are ranked by mean loss over the seeds that they "
-                    "share, and those ranks are then averaged"
+                    f"On each dataset, learners are ranked by mean loss over the {self.unit}s that "
+                    "they share, and those ranks are then averaged"
                 )
             ],
         )
-        results.steps = self.steps.drop("query")
+        if self.unit == "seed":
+            results.steps = self.steps.drop("query")
         return results
 
     def _average_rank(self, learner: str, datasets: Sequence[str]) -> float | None:
@@ -100,51 +113,68 @@ class _ComparisonView(StudyView):
 
         def cell(losses: LossArray, learner: str) -> str:
             row, loss = self.rows[losses.dataset, learner], losses.loss[learner]
-            seeds = int((loss >= 0).sum())
-            extent = f" [{counted(seeds, 'seed')}]" if seeds < len(loss) else ""
+            count = int(np.count_nonzero(~np.isnan(loss)))
+            extent = f" [{counted(count, self.unit)}]" if count < loss.size else ""
             return interval(row["mean_loss"], row["mean_loss_low"], row["mean_loss_high"]) + extent
 
         return self.by_dataset(
             f"Mean {self.loss_name} {self.after}",
             self.grid(cell),
-            "With 95% intervals over seeds." + self.invalid_note,
+            f"With 95% intervals over {self.unit}s." + self.invalid_note,
         )
 
     def _rank_table(self) -> Table:
         """Return the table of ranks, by learner and dataset."""
         ranks = self.grid(lambda losses, name: self.rank(losses.dataset, name))
-        shared = ["(shared seeds)", *(f"{ranking.shared:,}" for ranking in self.rankings.values())]
+        shared = [
+            f"(shared {self.unit}s)",
+            *(f"{each.shared:,}" for each in self.rankings.values()),
+        ]
         return self.by_dataset(
             f"Rank by mean {self.loss_name}",
             [*ranks, shared],
-            "On the seeds that all ranked learners share."
+            f"On the {self.unit}s that all ranked learners share."
             + self.stopped_early_note
             + self.invalid_note,
         )
 
-    def _rank_figure(self) -> layout.Layout:
+    def _rank_figure(self) -> Layout:
         """Lay out the heat map of ranks, by learner and dataset."""
 
         def tile(dataset: str, learner: str) -> Tile:
             placements = self.rankings[dataset].placements
             if learner not in placements:
-                return Tile(NOTHING, None)
+                return Tile(NOTHING)
             shade = (placements[learner].rank - 1) / max(len(placements) - 1, 1)
-            return Tile(self.rank(dataset, learner), shade)
+            red, green, blue = (round(end + shade * (255 - end)) for end in _FIRST_RANK_COLOUR)
+            return Tile(self.rank(dataset, learner), f"#{red:02x}{green:02x}{blue:02x}")
 
-        return self.heat_map(f"Rank by mean {self.loss_name} {self.after}", tile, shades={})
+        return self.heat_map(Labels(f"Rank by mean {self.loss_name} {self.after}"), tile)
 
-    def _error_figure(self) -> layout.Layout:
-        """Lay out the bar chart of each learner's mean loss, with a panel per dataset."""
-        panels: dict[str, dict[str, Bar]] = {d: {} for d in self.datasets}
-        for (dataset, name), row in self.rows.items():
-            if name in self.plotted_learners and (mean := row["mean_loss"]) is not None:
-                panels[dataset][name] = Bar(
-                    mean,
-                    row["mean_loss_low"] or mean,
-                    row["mean_loss_high"] or mean,
-                )
-        title = f"Mean {self.loss_name} {self.after}, with 95% intervals"
-        return layout.bars(
-            Labels(title, "loss"), self.labelled_panels(panels), self.styles, self.width
+    def _error_figure(self) -> Layout:
+        """Lay out each learner's mean loss with its interval, with a panel per dataset."""
+        panels: dict[str, dict[str, RowEstimate]] = {dataset: {} for dataset in self.datasets}
+        scales = {}
+        for dataset, panel in panels.items():
+            rows = {
+                n: self.rows[dataset, n] for n in self.plotted_learners if (dataset, n) in self.rows
+            }
+            means = {
+                name: row["mean_loss"] for name, row in rows.items() if row["mean_loss"] is not None
+            }
+            far = plots.outliers(means, 12)
+            for name, mean in means.items():
+                style = self.styles[self.label(name)] | {"linewidth": 1.0}
+                low, high = rows[name]["mean_loss_low"], rows[name]["mean_loss_high"]
+                instead = f"{number(mean)} →" if name in far else ""
+                panel[name] = RowEstimate(mean, low, high, style, instead=instead)
+            ends = [each.high or each.value or 0 for each in panel.values() if not each.instead]
+            scales[dataset] = plots.scale_around("loss", [0, *ends])
+        return row_plots.intervals(
+            Labels(f"Mean {self.loss_name} {self.after}, with 95% intervals"),
+            self.labelled_panels(panels),
+            self.labelled(scales),
+            [*map(self.label, self.plotted_learners)],
+            self.width,
+            legend={},
         )

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cached_property
 
 import polars as pl
 
@@ -46,22 +47,37 @@ class Contrasts:
             if not (final := final_losses(probes, view.options.loss)).is_empty()
         }
         self._rows = [row for losses in view.loss_arrays for row in self._default_rows(losses)]
+        self._by_pair = {(r["dataset"], r["learner"], r["against"]): r for r in self._rows}
         self.frame = pl.DataFrame(self._rows, schema=_SCHEMA)
 
     def _default_rows(self, losses: LossArray) -> list[Row]:
         """Compare the user's pairs, or else the prompt variants, and each learner with the best."""
-        view = self._view
-        pairs = list(view.options.contrasts)
-        comparisons = len(pairs)
+        pairs = list(self._view.options.contrasts)
+        comparisons = len(pairs) + sum(self._has_probes(losses.dataset, pair) for pair in pairs)
         if not pairs:
-            leader = view.leader(losses.dataset)
-            with_leader = [(n, leader) for n in view.plotted_learners if leader and n != leader]
-            prompt_pairs = [(each.learner, each.against) for each in view.prompt_pairs]
-            pairs = list(dict.fromkeys([*prompt_pairs, *with_leader]))
-            # The leader was picked from these very losses, so any pair might have been tested.
-            comparisons = math.comb(len(losses.reliable), 2)
+            pairs, comparisons = self._default_pairs(losses)
+        return self._compare(losses, pairs, comparisons=comparisons)
+
+    def _default_pairs(self, losses: LossArray) -> tuple[list[Pair], int]:
+        """Return the pairs to compare if the user names none, and the comparisons to allow for."""
+        view = self._view
+        leader = view.leader(losses.dataset)
+        with_leader = [(n, leader) for n in view.plotted_learners if leader and n != leader]
+        prompt_pairs = [(each.learner, each.against) for each in view.prompt_pairs]
+        pairs = list(dict.fromkeys([*prompt_pairs, *with_leader]))
+        # The leader was picked from these very losses, so any pair might have been tested.
+        comparisons = math.comb(len(losses.reliable), 2)
         comparisons += sum(self._has_probes(losses.dataset, pair) for pair in pairs)
-        return self._compare(losses, pairs, comparisons=max(comparisons, 1))
+        return pairs, max(comparisons, 1)
+
+    def between(self, losses: LossArray, learner: str, against: str) -> Row | None:
+        """Return the table's contrast of two learners, or else one that allows for every pair."""
+        if row := self._by_pair.get((losses.dataset, learner, against)):
+            return row
+        _, comparisons = self._default_pairs(losses)
+        return next(
+            iter(self._compare(losses, [(learner, against)], comparisons=comparisons)), None
+        )
 
     def _has_probes(self, dataset: str, pair: Pair) -> bool:
         return all((dataset, name) in self._final for name in pair)
@@ -135,56 +151,71 @@ class Contrasts:
         """Return the table of how a model's loss changes when it is told the dataset's name."""
         return self._tests_table(
             f"Change in mean {self._view.loss_name} when the model is told the dataset's name",
-            self._view.pairs_with_plain("named"),
+            self._named_tests,
             names={"dataset": "dataset", "model": "against"},
             difference="named − plain",
         )
 
     def prompts_table(self) -> Table:
-        """Return the table of how a model's loss changes with its prompt.
-
-        The `named` and `explain` prompts are left out, because they have their own tables.
-        """
-        view = self._view
-        in_other_tables = [*view.pairs_with_plain("named"), *view.pairs_with_plain("explain")]
-        pairs = [(each.learner, each.against) for each in view.prompt_pairs]
+        """Return the table of how a model's loss changes with its prompt."""
         return self._tests_table(
-            f"Change in mean {view.loss_name} with the prompt",
-            [pair for pair in pairs if pair not in in_other_tables],
+            f"Change in mean {self._view.loss_name} with the prompt",
+            self._other_tests,
             names={"dataset": "dataset", "learner": "learner", "against": "against"},
             difference="difference",
         )
 
-    def _tests_table(
-        self, title: str, pairs: list[Pair], *, names: dict[str, str], difference: str
-    ) -> Table:
-        """Test pairs of learners on each dataset, with Holm's correction over all the tests.
+    def prompt_tests(self) -> list[Row]:
+        """Return the rows behind the two tables of prompts, with any `holm_p`."""
+        return [*self._named_tests, *self._other_tests]
 
-        `names` maps the first headings to the columns that they show.
-        """
+    @cached_property
+    def _named_tests(self) -> list[Row]:
+        return self._tests(self._view.pairs_with_plain("named"))
+
+    @cached_property
+    def _other_tests(self) -> list[Row]:
+        """The tests of all prompts but `named` and `explain`, which have their own tables."""
+        view = self._view
+        in_other_tables = [*view.pairs_with_plain("named"), *view.pairs_with_plain("explain")]
+        pairs = [(each.learner, each.against) for each in view.prompt_pairs]
+        return self._tests([pair for pair in pairs if pair not in in_other_tables])
+
+    def _tests(self, pairs: list[Pair]) -> list[Row]:
+        """Test pairs of learners on each dataset, with Holm's correction over all the tests."""
         tests = [
             row
             for losses in self._view.loss_arrays
             for row in self._compare(losses, pairs, comparisons=1)
         ]
+        cells = [(row, prefix) for row in tests for prefix in _prefixes(tests)]
+        tested = [(row, prefix) for row, prefix in cells if row.get(f"{prefix}p_value") is not None]
+        adjusted = holm([row[f"{prefix}p_value"] for row, prefix in tested])
+        for (row, prefix), p_value in zip(tested, adjusted, strict=True):
+            row[f"{prefix}holm_p"] = p_value
+        return tests
+
+    def _tests_table(
+        self, title: str, tests: list[Row], *, names: dict[str, str], difference: str
+    ) -> Table:
+        """Return a table of tests. `names` maps the first headings to the columns they show."""
         prefixes = _prefixes(tests)
-        p_values = [row.get(f"{prefix}p_value") for row in tests for prefix in prefixes]
-        adjusted = iter(holm([p for p in p_values if p is not None]))
         rows = []
         for row in tests:
             cells = [*self._labels(row, *names.values()), number(row["difference"])]
             for prefix in prefixes:
-                (gap, seeds), p_value = _gap_cells(row, prefix), row.get(f"{prefix}p_value")
-                holm_p = NOTHING if p_value is None else number(next(adjusted))
-                cells += [gap, number(p_value), holm_p, seeds]
+                gap, seeds = _gap_cells(row, prefix)
+                p_values = (number(row.get(prefix + column)) for column in ("p_value", "holm_p"))
+                cells += [gap, *p_values, seeds]
             rows.append(cells)
         header, note = [*names, difference, "relative", "p", "Holm p", "seeds"], _RELATIVE_NOTE
         if "final_" in prefixes:
             header += ["at the end", "its p", "its Holm p", "probed seeds"]
             note += _FINAL_NOTE
         note += (
-            " Intervals are 95%, each by itself. The two-sided paired t-tests are over seeds, and "
-            f"Holm's method corrects for all of them in this table.{_few_seeds_note(tests)}"
+            " Intervals are 95%, each by itself. The two-sided paired t-tests are over seeds, "
+            "with a margin for outliers, and Holm's method corrects for all of them in this table."
+            + _few_seeds_note(tests)
         )
         return Table(title, header, rows, note, labels=2)
 

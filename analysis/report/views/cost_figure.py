@@ -3,8 +3,8 @@
 import numpy as np
 import polars as pl
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Labels, Point
+from analysis.report.figures import plots
+from analysis.report.figures.plots import Labels, Point
 from analysis.report.results import Layouts
 from analysis.report.views.scores import Scores
 from analysis.stats.loss_array import LossArray
@@ -40,9 +40,7 @@ def cost_layouts(view: Scores) -> Layouts:
     panels = view.labelled_panels({name: points for name, points in panels.items() if points})
     title = f"Mean {view.loss_name} against {what}, on the steps that all the models answered"
     labels = Labels(title, unit, f"mean {view.loss_name}")
-    return (
-        {"cost": lambda: layout.points(labels, panels, view.styles, view.width)} if panels else {}
-    )
+    return {"cost": lambda: plots.points(labels, panels, view.styles, view.width)} if panels else {}
 
 
 def _points(losses: LossArray, steps: pl.DataFrame, models: list[str]) -> dict[str, Point]:

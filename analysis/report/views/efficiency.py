@@ -42,11 +42,17 @@ class Efficiency:
             present = [name for name in view.plotted_learners if name in losses.reliable]
             baselines = [name for name in present if learners[name].is_baseline]
             for name in present:
-                if learners[name].is_baseline or learners[name].made_from:
+                if name not in view.own_learners:
                     continue
                 found = find_matches(losses.dataset, name, baselines)
                 if found and any(found.by_baseline.values()):
                     self._found[losses.dataset, name] = found
+
+    def needed(self, dataset: str, learner: str, baseline: str) -> tuple[int, str] | None:
+        """Return how many examples a learner had, and the table's cell for a baseline, if any."""
+        found = self._found.get((dataset, learner))
+        match = found.by_baseline.get(baseline) if found else None
+        return (found.examples, _cell(match)) if found and match else None
 
     def frame(self) -> pl.DataFrame | None:
         """Return a row for each dataset, learner and baseline, or None if there is none.

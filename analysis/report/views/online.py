@@ -7,17 +7,22 @@ from functools import partial
 import numpy as np
 import polars as pl
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Curve, Labels
+from analysis.report.figures import plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Curve, Labels
 from analysis.report.options import ReportOptions
-from analysis.report.results import Layouts, Results
+from analysis.report.results import Emphasis, Layouts, Results
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted, exponent, interval, number, per_cent
-from analysis.report.views import online_methods
+from analysis.report.views import online_methods, verdict_findings
 from analysis.report.views.efficiency import Efficiency
 from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import SUMMARY_SCHEMA, Row
-from analysis.report.views.study_view import StudyView
+from analysis.report.views.study_view import (
+    MAX_DATASETS_IN_DETAIL,
+    MAX_LEARNERS_WITH_FIGURES,
+    StudyView,
+)
 from analysis.report.views.verdicts import Verdicts
 from analysis.run_data import Comparators, RunData
 from analysis.stats.growth import CURVES, log_binned_means
@@ -62,6 +67,11 @@ class _OnlineView(StudyView):
         super().__init__(data, with_regret(steps, data.questions, comparators.losses), options)
         self.rules, self.regrets = comparators.rules, Regrets(self, comparators)
         self.comparators = self.regrets.comparators
+        self.online_comparators = {
+            dataset: name
+            for dataset, name in self.comparators.items()
+            if self.rules[dataset].kind in ("online", "best-learner")
+        }
         self.curves, self.rows = self.regrets.curves, self.regrets.rows
         used = [
             self._rule_label(dataset) for dataset in self.datasets if dataset in self.comparators
@@ -80,34 +90,54 @@ class _OnlineView(StudyView):
         """Return the study's results. With no comparator, they show loss but no regret."""
         summary = self.summarise(self.rows.values(), _SCHEMA)
         layouts: Layouts = {"loss": self._loss_figure}
-        headline, tables = {"loss": self._loss_table()}, {}
+        tables, verdicts = {"loss": self._loss_table()}, self.verdicts
+        emphasis = Emphasis(
+            terminal=[tables["loss"]],
+            page_tables=["loss", "relative_loss"],
+            paper_tables=["loss", "relative_loss"],
+            figures=["loss"],
+        )
         fits: Layouts = {f"fits_{name}": partial(self._fits_figure, name) for name in self.learners}
         if self.comparators:
-            tables = {"regret": self._regret_table(), "fits": self._fits_table()} | headline
-            headline = {
-                "verdict": self.verdicts.table(self._grid_with_size_notes(self.verdicts.cell)),
+            tables = {
+                "verdict": verdicts.table(self._regret_grid(verdicts.cell)),
                 "growth": self._growth_table(),
                 "final_regret": self._final_table(),
+                "regret": self._regret_table(),
+                "fits": self._fits_table(),
+                **tables,
             }
-            custom_learners = [name for name in self.learners if name not in self.options.catalog]
-            leaders = Counter(filter(None, map(self.leader, self.datasets)))
-            featured = custom_learners[:8] or [name for name, _ in leaders.most_common(1)]
+            in_paper = "verdict"
+            if len(self.datasets) > MAX_DATASETS_IN_DETAIL:
+                in_paper = "verdict_words"
+                tables[in_paper] = verdicts.words_table(self._regret_grid)
+            emphasis = Emphasis(
+                terminal=verdicts.terminal_tables(partial(self._regret_grid, brief=True)),
+                page_tables=["verdict", "relative_loss"],
+                paper_tables=[in_paper, "relative_loss"],
+                figures=["verdict", "regret"],
+            )
             layouts = {
+                "verdict": verdicts.figure,
                 "regret": self._regret_figure,
-                "excess": self.verdicts.excess_figure,
-                "growth": self.verdicts.heat_map,
+                "excess": verdicts.excess_figure,
+                "growth": verdicts.heat_map,
                 **layouts,
+                **{f"fits_{name}": fits[f"fits_{name}"] for name in self._featured_learners()},
             }
-            layouts |= {f"fits_{name}": fits[f"fits_{name}"] for name in featured}
         if self.stopped_early_note:
-            headline["shared_loss"] = self._shared_loss_table()
+            tables["shared_loss"] = self._shared_loss_table()
+        longest = max(losses.all_curves.lengths.max() for losses in self.loss_arrays)
         results = self.results(
             title="Online regret",
+            length=f"{'up to ' if self.grouped else ''}{counted(longest, 'step')}",
             summary=summary,
-            headline=headline,
             tables=tables,
             layouts=layouts,
-            findings=self._findings(),
+            emphasis=emphasis,
+            ranked_on="over all steps",
+            overview=verdict_findings.who_learns(self, verdicts),
+            progress_of=partial(verdict_findings.progress, self, verdicts),
             scoring=online_methods.comparator_sentences(self.rules, self.comparators, self.label),
             efficiency=Efficiency(self, self.regrets.matches, note=_EFFICIENCY_NOTE),
         )
@@ -116,6 +146,8 @@ class _OnlineView(StudyView):
         results.methods += online_methods.verdict_paragraphs(
             summary, self.probes, on_tables, limits
         )
+        if self.grouped:
+            results.methods.append(online_methods.GROUPS_PARAGRAPH)
         results.steps = self.steps.drop("query")
         results.on_request |= fits
         results.notes = self.verdicts.settling_notes()
@@ -123,41 +155,46 @@ class _OnlineView(StudyView):
             results.probes = export_columns(self.probes)
         return results
 
-    def _findings(self) -> list[str]:
-        """Return the summary sentences: the verdicts, the study's size, and the best learners."""
-        longest = max(len(losses.steps) for losses in self.loss_arrays)
-        scope = self.scope(counted(longest, "step"))
-        return [*self.verdicts.findings(), scope, *self.leaders_finding()]
+    def _featured_learners(self) -> list[str]:
+        """Return the user's learners that have regret, or else the one that wins most datasets."""
+        with_regret = {
+            name for dataset, name in self.curves if not self.is_comparator(dataset, name)
+        }
+        own = [name for name in self.own_learners if name in with_regret]
+        leaders = Counter(self.leader(dataset, list(with_regret)) for dataset in self.datasets)
+        return own[:MAX_LEARNERS_WITH_FIGURES] or [n for n, _ in leaders.most_common(1) if n]
 
     def _size_note(self, losses: LossArray, learner: str) -> str:
         """Return a note such as " [40 steps]" if a curve has fewer steps or seeds than the run."""
-        row, (seeds, steps, _) = self.rows[losses.dataset, learner], losses.loss[learner].shape
-        answered = losses.steps[~np.isnan(losses.loss[learner]).all(axis=(0, 2))]
-        if not row["steps"] and len(answered):  # It lacks the first step, and so has no regret.
-            return f" [steps {answered[0]:,} to {answered[-1]:,}]"
+        lengths, asked = self.curves[losses.dataset, learner].lengths, losses.all_curves.lengths
+        answered = losses.steps[losses.step_index[~np.isnan(losses.loss[learner])]]
+        if not len(lengths) and len(answered):  # It lacks the first step, and so has no regret.
+            return f" [steps {answered.min():,} to {answered.max():,}]"
         counts = []
-        if row["steps"] < steps:
-            counts.append(counted(row["steps"], "step"))
-        if 0 < row["seeds"] < seeds:
-            counts.append(counted(row["seeds"], "seed"))
+        if losses.has_groups and lengths.sum() < asked.sum():
+            counts.append(f"{lengths.sum():,} of {asked.sum():,} steps")
+        elif (horizon := lengths.max(initial=0)) < asked.max():
+            counts.append(counted(horizon, "step"))
+        if 0 < len(lengths) < len(asked):
+            counts.append(counted(len(lengths), self.seed_noun))
         return f" [{', '.join(counts)}]" if counts else ""
 
-    def _best_fit(self, dataset: str, learner: str) -> str:
-        """Return the paper's growth label for a learner on a dataset, or a dash for none."""
-        assessment = self.curves[dataset, learner].assessment
-        return NOTHING if assessment is None else assessment.growth.best_fit.replace("_", " ")
+    def _regret_grid(
+        self, cell: Callable[[str, str], str], *, brief: bool = False
+    ) -> list[list[str]]:
+        """Return the rows of a table of regret by learner and dataset, without the comparator."""
 
-    def _grid_with_size_notes(self, cell: Callable[[str, str], str]) -> list[list[str]]:
-        """Return the rows of a learner-by-dataset table, noting where a curve is incomplete."""
-        return self.grid(
-            lambda losses, name: cell(losses.dataset, name) + self._size_note(losses, name)
-        )
+        def shown(losses: LossArray, learner: str) -> str:
+            if self.is_comparator(losses.dataset, learner):
+                return "comparator"
+            return cell(losses.dataset, learner) + self._size_note(losses, learner)
 
-    def _column_grid(self, column: str) -> list[list[str]]:
-        """Return the rows of a learner-by-dataset table that shows one column of the summary."""
-        return self._grid_with_size_notes(
-            lambda dataset, name: number(self.rows[dataset, name].get(column))
-        )
+        rows = self.grid(shown, brief=brief)
+        return [row for row in rows if set(row[1:]) != {"comparator"}] or rows
+
+    def _number(self, column: str, dataset: str, learner: str) -> str:
+        """Format one number of the summary."""
+        return number(self.rows[dataset, learner].get(column))
 
     def _growth_table(self) -> Table:
         """Return the table of the paper's growth labels, by learner and dataset."""
@@ -167,23 +204,40 @@ class _OnlineView(StudyView):
         ]
         return self.by_dataset(
             f"Growth of regret ({self.against})",
-            [comparators, *self._grid_with_size_notes(self._best_fit)],
+            [comparators, *self._regret_grid(self.verdicts.label)],
             "The curve that fits cumulative regret with the highest R², as in Vacareanu et al. "
             "(2024). A costly start is enough to earn sqrt or log, so this is weaker evidence than "
-            "the verdict." + self.invalid_note,
+            "the verdict." + self._parts_drawn_note() + self.invalid_note,
+            is_coloured=True,
+        )
+
+    def _parts_drawn_note(self) -> str:
+        """Return the table note on the groups and steps that curves cover, if that is not all."""
+        return "".join(
+            f" The curves are of {self.panel_title(name)}."
+            for name in self.grouped
+            if self.panel_title(name) != self.label(name)
         )
 
     def _final_table(self) -> Table:
         """Return the table of final regret, by learner and dataset."""
-        title = f"Final regret, mean over seeds ({self.against})"
-        return self.by_dataset(title, self._column_grid("final_regret"))
+        title = f"Final regret, mean over {self.seed_noun}s ({self.against})"
+        note = "Each group counts up to its own last step." if self.grouped else ""
+        return self.by_dataset(
+            title, self._regret_grid(partial(self._number, "final_regret")), note
+        )
 
     def _loss_table(self) -> Table:
         """Return the table of mean loss, by learner and dataset."""
         title = f"Mean {self.loss_name}"
         note = "Each learner on all of its own rows." if self.stopped_early_note else ""
         note += self.invalid_note
-        return self.by_dataset(title, self._column_grid("mean_loss"), note.strip())
+        rows = self.grid(
+            lambda losses, name: (
+                self._number("mean_loss", losses.dataset, name) + self._size_note(losses, name)
+            )
+        )
+        return self.by_dataset(title, rows, note.strip())
 
     def _shared_loss_table(self) -> Table:
         """Return the table of mean loss on the rows that all learners have, for unequal runs."""
@@ -219,7 +273,7 @@ class _OnlineView(StudyView):
                 *(f"{row[column]:,}" for column in counts.values()),
             ]
             for key, row in self.rows.items()
-            if self.curves[key].regret is not None
+            if self.curves[key].regret is not None and not self.is_comparator(*key)
         ]
         header = ["dataset", "learner", *columns, *counts]
         return Table(f"{title} ({self.against})", header, rows, note + self.invalid_note, labels=2)
@@ -270,7 +324,7 @@ class _OnlineView(StudyView):
         )
 
     def _panels(
-        self, to_line: Callable[[OnlineCurve], Curve | None]
+        self, to_line: Callable[[OnlineCurve], Curve | None], *, with_comparator: bool
     ) -> dict[str, dict[str, Curve]]:
         """Return a figure panel for each dataset, with a line made from each learner's curve."""
         curves = {key: curve for key, curve in self.curves.items() if len(curve.steps)}
@@ -278,12 +332,13 @@ class _OnlineView(StudyView):
             dataset: {
                 self.label(name): line
                 for name in self.plotted_learners
+                if with_comparator or not self.is_comparator(dataset, name)
                 if (dataset, name) in curves and (line := to_line(curves[dataset, name]))
             }
             for dataset in self.datasets
         }
 
-    def _regret_figure(self) -> layout.Layout:
+    def _regret_figure(self) -> Layout:
         """Lay out the figure of cumulative regret, with its mean and range over seeds."""
 
         def to_line(curve: OnlineCurve) -> Curve | None:
@@ -293,35 +348,43 @@ class _OnlineView(StudyView):
             return Curve(curve.steps, regret.mean(0), regret.min(0), regret.max(0))
 
         several = any(len(curve.loss) > 1 for curve in self.curves.values())
-        shown = ": mean and range over seeds" if several else ""
+        shown = f": mean and range over {self.seed_noun}s" if several else ""
         title = f"Cumulative regret{shown} ({self.against})"
         panels = {
-            f"{self.label(dataset)} vs {self.label(self.comparators[dataset])}": lines
-            for dataset, lines in self._panels(to_line).items()
+            f"{self.panel_title(dataset)} vs {self.label(self.comparators[dataset])}": lines
+            for dataset, lines in self._panels(to_line, with_comparator=False).items()
             if lines
         }
-        return layout.curves(Labels(title, "step", "regret"), panels, self.styles, self.width)
+        note = "Lower is better, and a curve bends while its learner improves."
+        return plots.curves(Labels(title, "step", "regret", note), panels, self.styles, self.width)
 
-    def _loss_figure(self) -> layout.Layout:
+    def _loss_figure(self) -> Layout:
         """Lay out the log-log figure of mean loss against the step."""
 
         def to_line(curve: OnlineCurve) -> Curve:
-            x, y = log_binned_means(curve.loss.mean(axis=0))
-            return Curve(x + curve.steps[0] - 1, y)
+            mean = curve.loss.mean(axis=0)
+            at_zero = (curve.steps == 0) & ~np.isnan(mean)  # Step 0 is a point of its own.
+            later = (curve.steps > 0) & ~np.isnan(mean)
+            if not later.any():
+                return Curve(curve.steps[at_zero], mean[at_zero])
+            middles, y = log_binned_means(mean[later])
+            x = np.interp(middles, np.arange(1, later.sum() + 1), curve.steps[later])
+            return Curve(np.append(curve.steps[at_zero], x), np.append(mean[at_zero], y))
 
         labels = Labels(f"Mean {self.loss_name} in widening windows of steps", "step", "loss")
-        panels = self.labelled(self._panels(to_line))
-        return layout.curves(labels, panels, self.styles, self.width, log=True)
+        by_dataset = self._panels(to_line, with_comparator=True)
+        panels = {self.panel_title(dataset): lines for dataset, lines in by_dataset.items()}
+        return plots.curves(labels, panels, self.styles, self.width, log=True)
 
-    def _fits_figure(self, learner: str) -> layout.Layout:
+    def _fits_figure(self, learner: str) -> Layout:
         """Lay out the figure of one learner's regret, with the linear, sqrt and log fits."""
         shown_as = self.label(learner)
         styles = {shown_as: self.styles[shown_as] | {"linewidth": 1.8, "linestyle": "-"}}
         for name, dashes in zip(CURVES, [":", "--", "-."], strict=True):
-            styles[f"{name} fit"] = {"color": "#444", "linestyle": dashes, "linewidth": 0.8}
+            styles[f"{name} fit"] = {"color": "#777777", "linestyle": dashes, "linewidth": 0.8}
         panels = {}
         for (dataset, name), curve in self.curves.items():
-            if name == learner and curve.regret is not None:
+            if name == learner and curve.regret and not self.is_comparator(dataset, name):
                 mean = curve.regret.cumulative().mean(axis=0)
                 lines = {shown_as: Curve(curve.steps, mean)}
                 t = np.arange(1.0, len(curve.steps) + 1)
@@ -331,10 +394,10 @@ class _OnlineView(StudyView):
                     # The log fit starts far below the data, and would squeeze the other lines.
                     shown = fitted >= min(mean.min(), 0) - 0.1 * np.ptp(mean)
                     lines[f"{shape} fit"] = Curve(curve.steps[shown], fitted[shown])
-                best = self._best_fit(dataset, learner)
-                panels[f"{self.label(dataset)}: best fit {best}"] = lines
+                best = self.verdicts.label(dataset, learner)
+                panels[f"{self.panel_title(dataset)}: best fit {best}"] = lines
         title = f"Regret of {shown_as}, with the fits by R², which are no verdict ({self.against})"
-        return layout.curves(Labels(title, "step", "regret"), panels, styles, self.width)
+        return plots.curves(Labels(title, "step", "regret"), panels, styles, self.width)
 
 
 def _with_ends(column: str, row: Row) -> tuple[float | None, float | None, float | None]:

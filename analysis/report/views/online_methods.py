@@ -26,6 +26,25 @@ _LIMIT_DESCRIPTIONS: dict[LimitKind, str] = {
     "that allow for anything between the two",
     "own": "the comparator's own loss",
 }
+GROUPS_PARAGRAPH = Paragraph(
+    "Groups",
+    [
+        Sentence(
+            "Each group is a stream, as a seed is; mean losses count every prediction once, and "
+            "final regret is the mean over groups of the regret at each one's last step"
+        ),
+        Sentence(
+            "Intervals are over groups, by the jackknife, with the degrees of freedom of the "
+            "effective number of groups"
+        ),
+        Sentence(
+            f"A verdict compares each step only with others of its group, in groups of {MIN_STEPS} "
+            "steps or more, as far as five of them or half of them reach"
+        ),
+        Sentence("For verdicts and levels, each group's losses are divided by the running mean's"),
+        Sentence("Figures and the protocol's label are of groups that have every step shown"),
+    ],
+)
 
 
 def comparator_sentences(

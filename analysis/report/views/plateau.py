@@ -1,25 +1,29 @@
 """The report of the `plateau` study: loss against the number of examples."""
 
 from collections import Counter
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import polars as pl
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Curve, Labels
+from analysis.report.figures import plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Curve, Labels
 from analysis.report.options import ReportOptions
-from analysis.report.prose import Sentence
-from analysis.report.results import Results
+from analysis.report.prose import Finding, Sentence, listed
+from analysis.report.results import Emphasis, Results
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted, interval, number, per_cent
 from analysis.report.views.efficiency import Efficiency, LearnerMatches
+from analysis.report.views.findings import Progress
+from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
 from analysis.report.views.scores import SUMMARY_SCHEMA, Row, estimate_columns
 from analysis.report.views.study_view import StudyView
 from analysis.run_data import RunData
 from analysis.stats.learning_curve import Match, match_gaps
 from analysis.stats.loss_array import LossArray, win_share
-from analysis.stats.plateau import PlateauEstimate, find_plateau
+from analysis.stats.plateau import Answer, PlateauEstimate, find_plateau
 from analysis.stats.steps import score
 
 _SCHEMA = (
@@ -29,6 +33,15 @@ _SCHEMA = (
     | dict.fromkeys(["plateau_size", "plateau_low", "plateau_high"], pl.Int64)
     | dict.fromkeys(["gain", "gain_low", "gain_high"], pl.Float64)
 )
+_OPENINGS: dict[Answer, str] = {
+    "still improving": "These were still improving with more examples",
+    "plateau": "These had levelled off",
+    "getting worse": "These were getting worse",
+    "too few seeds to tell": "There are too few seeds to tell for these",
+    "too few sizes to tell": "There are too few sizes to tell for these",
+}
+_BRIEF_ANSWERS = {"still improving": "improving", "getting worse": "worsening"}
+_BRIEF_NOTE = "“Gain” is the share of the loss that the last doubling of the examples took away."
 
 
 def report(data: RunData, options: ReportOptions) -> Results:
@@ -82,7 +95,7 @@ class _PlateauView(StudyView):
                         self.rows.append(row)
 
     def report(self) -> Results:
-        """Return the study's results. The table of errors is printed only if it is short."""
+        """Return the study's results."""
         layouts = {"plateau": partial(self._figure, shared=False)}
         # If an LLM had fewer queries, the curves are comparable only on the queries they share.
         if any(
@@ -90,23 +103,29 @@ class _PlateauView(StudyView):
         ):
             layouts = {"plateau_shared": partial(self._figure, shared=True)} | layouts
         largest = max(int(losses.steps[-1]) for losses in self.loss_arrays)
-        answers = Counter(found.answer for found in self.answers.values())
-        findings = [
-            self.scope(f"up to {largest} examples"),
-            f"Of {counted(len(self.answers), 'curve')}, where a plateau is to come within "
-            f"{self.options.tolerance * 100:g}% of the final error by half the largest size: "
-            f"{'; '.join(f'{answer}, {count}' for answer, count in answers.most_common())}.",
-            *self.leaders_finding(),
-        ]
-        errors = {"errors": self._error_table()}
-        brief = len(errors["errors"].rows) <= 20
+        answers = self._answer_table()
+        brief = replace(
+            answers,
+            rows=self.grid(self._brief_answer, brief=True),
+            note="tables/plateau has each number's range, and the gain from the last doubling.",
+        )
         return self.results(
             title="Error against the number of examples",
-            summary=self.summarise(self.rows, _SCHEMA, by=["step"]),
-            headline={"plateau": self._answer_table()} | (errors if brief else {}),
-            tables=errors | {"wins": self._win_table()},
+            length=f"up to {largest:,} examples",
+            summary=self.with_regression_metrics(
+                self.summarise(self.rows, _SCHEMA, by=["step"]), by=["step"]
+            ),
+            tables={"plateau": answers, "errors": self._error_table(), "wins": self._win_table()},
             layouts=dict(layouts),
-            findings=findings,
+            emphasis=Emphasis(
+                terminal=[replace(answers, note=_BRIEF_NOTE), brief],
+                page_tables=["plateau", "errors"],
+                paper_tables=["plateau", "relative_loss"],
+                figures=list(layouts),
+            ),
+            ranked_on="over all sizes",
+            overview=[*self._who_improves(), *self._best_at_the_end()],
+            progress_of=self._progress,
             scoring=[
                 Sentence(
                     "A curve's plateau is the least number of examples from which mean loss stays "
@@ -121,6 +140,67 @@ class _PlateauView(StudyView):
                 self, self._matches, note="The two are compared on the queries that they share."
             ),
         )
+
+    def _progress(self, learner: str) -> Progress:
+        """Say whether more examples were still helping a learner on each dataset, and how much."""
+        own = {dataset: found for (dataset, name), found in self.answers.items() if name == learner}
+        clauses = []
+        for answer, datasets in by_outcome({d: found.answer for d, found in own.items()}).items():
+            where, found = on_some(self, datasets), [own[dataset] for dataset in datasets]
+            gains = sorted((each.gain for each in found if each.gain), key=lambda gain: gain.mean)
+            if answer == "plateau":
+                sizes = span(f"{size:,}" for size in sorted(each.size or 0 for each in found))
+                clauses.append(f"it had levelled off{where}, from {sizes} examples on")
+            elif answer == "still improving" and len(gains) == len(found):
+                gain = span(per_cent(each.mean) for each in gains)
+                if len(gains) == 1:
+                    gain = interval(*gains[0][:3], format=per_cent)
+                clauses.append(
+                    f"it was still improving{where}, and the last doubling of the examples took "
+                    f"away {gain} of its loss"
+                )
+            elif answer in ("still improving", "getting worse"):
+                clauses.append(f"it was {answer}{where}")
+            else:
+                clauses.append(f"there are {answer} whether it was still improving{where}")
+        return Progress([f"At its largest size, {'; '.join(clauses)}."] if clauses else [])
+
+    def _who_improves(self) -> list[Finding]:
+        """Return the finding on which learners more examples help, if a baseline is judged."""
+        if all(name in self.own_learners for _, name in self.answers):
+            return []
+        sentences = []
+        for answer, opening in _OPENINGS.items():
+            counts = Counter(
+                name
+                for (_, name), found in self.answers.items()
+                if found.answer == answer and name in self.plotted_learners
+            )
+            if counts:
+                sentences.append(f"{opening}: {with_counts(self, counts)}.")
+        return [Finding(sentences)]
+
+    def _best_at_the_end(self) -> list[Finding]:
+        """Return the finding on which learner has the lowest loss at the largest size."""
+        leaders = {}
+        for losses in self.loss_arrays:
+            placements = losses.ranking([len(losses.steps) - 1]).placements
+            if len(placements) > 1:
+                first = (
+                    name for name, at in placements.items() if at.rank == 1 and not at.stopped_early
+                )
+                leaders[losses.dataset] = listed(map(self.label, first))
+        if not leaders:
+            return []
+        lowest = listed(f"{name}{on_some(self, d)}" for name, d in by_outcome(leaders).items())
+        return [
+            Finding([f"The lowest mean {self.loss_name} at the largest size is that of {lowest}."])
+        ]
+
+    def _brief_answer(self, losses: LossArray, learner: str) -> str:
+        """Return a plateau's size, or the first words of any other answer."""
+        found = self.answers.get((losses.dataset, learner))
+        return str(found.size or _BRIEF_ANSWERS.get(found.answer, "unclear")) if found else NOTHING
 
     def _matches(self, dataset: str, learner: str, baselines: list[str]) -> LearnerMatches:
         """Find how many examples each baseline needs to match a learner at its largest size."""
@@ -211,7 +291,7 @@ class _PlateauView(StudyView):
             "Over all datasets, sizes, seeds and queries that the two share. A tie counts half.",
         )
 
-    def _figure(self, *, shared: bool) -> layout.Layout:
+    def _figure(self, *, shared: bool) -> Layout:
         """Lay out the figure of mean loss against the number of examples.
 
         With `shared`, it uses only the queries that all learners answered.
@@ -233,6 +313,4 @@ class _PlateauView(StudyView):
             ", on the queries that all share" if shared else ", each on all of its own queries"
         )
         labels = Labels(title, "examples", "loss")
-        return layout.curves(
-            labels, self.labelled_panels(panels), self.styles, self.width, log=True
-        )
+        return plots.curves(labels, self.labelled_panels(panels), self.styles, self.width, log=True)

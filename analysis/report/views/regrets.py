@@ -63,11 +63,10 @@ class Regrets:
 
 def _curve_columns(curve: OnlineCurve) -> Row:
     """Return the summary columns for a curve's size, and for any regret and verdict it has."""
-    seeds, horizon = curve.loss.shape
     row: Row = {
-        "steps": horizon,
-        "seeds": seeds if horizon else 0,
-        "late_loss": curve.loss[:, horizon // 2 :].mean() if horizon else None,
+        "steps": int(curve.lengths.max(initial=0)),
+        "seeds": len(curve.lengths),
+        "late_loss": curve.late_loss,
     }
     if regret := curve.regret:
         row |= {

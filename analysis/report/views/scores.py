@@ -7,8 +7,11 @@ from typing import Any, TypeVar
 import polars as pl
 
 from analysis.losses import LOSSES
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Labels, Styles, Tile, styles
+from analysis.report.figures import row_plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Labels
+from analysis.report.figures.row_plots import Tile
+from analysis.report.figures.styles import Styles, styles
 from analysis.report.options import ReportOptions
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted
@@ -24,12 +27,12 @@ from analysis.stats.loss_array import (
     loss_arrays,
 )
 from analysis.stats.probes import score_probes, usable_probes
+from analysis.stats.regression_metrics import regression_metrics
 from analysis.stats.steps import USAGE, partition, total
 
 Row = dict[str, Any]
 Schema = dict[str, Any]
 _T = TypeVar("_T")
-_LEARNER_KINDS = ("llm", "imported", "supervised", "heuristic")
 _MAX_VARIANTS_PLOTTED = 10
 STOPPED_EARLY_MARK = "†"
 """This follows the rank of a learner that stopped early."""
@@ -56,31 +59,41 @@ def estimate_columns(name: str, estimate: Estimate | None) -> Row:
     return {name: mean, f"{name}_low": low, f"{name}_high": high}
 
 
-def group_by_value(by_dataset: Mapping[str, str]) -> str:
-    """Describe a value for each dataset in one phrase, grouping datasets that have the same value.
-
-    >>> group_by_value({"a": "linear", "b": "flat", "c": "linear"})
-    'linear on a, c; flat on b'
-    """
-    return "; ".join(
-        f"{value} on {', '.join(d for d in by_dataset if by_dataset[d] == value)}"
-        for value in dict.fromkeys(by_dataset.values())
-    )
-
-
 class Scores:
     """A study's losses and rankings on each dataset, with its display labels and line styles."""
 
     def __init__(self, data: RunData, steps: pl.DataFrame, options: ReportOptions) -> None:
         self.data, self.steps, self.options = data, steps, options
+        self.grouped = [name for name, info in data.datasets.items() if info.has_groups]
+        """The datasets whose seeds are groups, and so may differ in length."""
         self.loss_arrays = loss_arrays(
-            data.questions, steps, options.loss, drop_runs=options.drop_runs
+            data.questions, steps, options.loss, drop_runs=options.drop_runs, grouped=self.grouped
         )
         self.datasets = [losses.dataset for losses in self.loss_arrays]
         self.learners = list(data.learners)
         self.prompt_pairs = prompt_pairs(data.learners)
         self.rankings = {losses.dataset: losses.ranking() for losses in self.loss_arrays}
         self.loss_name, self.width = LOSSES[options.loss].title, WIDTHS[options.width]
+        self.own_learners = [
+            name for name, info in data.learners.items() if not (info.is_baseline or info.made_from)
+        ]
+        """The language models, the imports and the user's own learners."""
+        self.seed_noun = "group" if self.grouped == list(data.datasets) else "seed"
+        self.online_comparators: dict[str, str] = {}
+        """For each dataset whose comparator is one of the run's learners, that learner."""
+
+    def is_comparator(self, dataset: str, learner: str) -> bool:
+        """Return True if regret on a dataset is measured against this very learner."""
+        return self.online_comparators.get(dataset) == learner
+
+    @cached_property
+    def relative_losses(self) -> dict[tuple[str, str], Estimate | None]:
+        """By dataset and learner, the loss over all steps as a multiple of the running mean's."""
+        return {
+            (losses.dataset, name): losses.relative_loss(name)
+            for losses in self.loss_arrays
+            for name in self.learners_on(losses)
+        }
 
     @cached_property
     def probes(self) -> pl.DataFrame:
@@ -104,6 +117,18 @@ class Scores:
         """Return the name to show in tables and figures for a learner or a dataset."""
         return self.options.labels.get(name, name)
 
+    def panel_title(self, dataset: str) -> str:
+        """Return a dataset's label, with the groups and steps that its curves show if not all."""
+        losses = self.loss_arrays[self.datasets.index(dataset)]
+        if not losses.has_groups:
+            return self.label(dataset)
+        every = losses.all_curves
+        shown = every.largest_block().lengths
+        if shown.sum() == every.lengths.sum():
+            return self.label(dataset)
+        groups = f"{len(shown):,} of {len(every.lengths):,} groups"
+        return f"{self.label(dataset)} ({groups}, {counted(shown[0], 'step')})"
+
     def labelled(self, by_name: Mapping[str, _T]) -> dict[str, _T]:
         """Replace the learner or dataset names that key a mapping by their display labels."""
         return {self.label(name): value for name, value in by_name.items()}
@@ -121,12 +146,15 @@ class Scores:
     ) -> Row:
         """Return the summary columns that all studies have, for one learner on one dataset."""
         placement = ranking.placements.get(learner)
+        is_whole = at == slice(None)
+        key = losses.dataset, learner
+        relative = self.relative_losses[key] if is_whole else losses.relative_loss(learner, at)
         return {
             "dataset": losses.dataset,
             "learner": learner,
             "loss_function": self.options.loss,
             **estimate_columns("mean_loss", losses.mean_loss(losses.loss[learner], at)),
-            **estimate_columns("relative_loss", losses.relative_loss(learner, at)),
+            **estimate_columns("relative_loss", relative),
             "invalid_steps": losses.invalid[learner],
             "rank": placement and placement.rank,
             "shared_mean_loss": placement and placement.loss,
@@ -142,6 +170,14 @@ class Scores:
             return summary
         usage = self.steps.group_by(keys).agg(total(column) for column in USAGE)
         return summary.join(usage, on=keys, how="left", maintain_order="left")
+
+    def with_regression_metrics(
+        self, summary: pl.DataFrame, by: Sequence[str] = ()
+    ) -> pl.DataFrame:
+        """Add the columns `rmse` and `r_squared` to a summary."""
+        keys = ["dataset", "learner", *by]
+        metrics = regression_metrics(self.steps, keys, drop_runs=self.options.drop_runs)
+        return summary.join(metrics, on=keys, how="left", maintain_order="left")
 
     def leader(self, dataset: str, among: Sequence[str] | None = None) -> str | None:
         """Return the learner with the lowest loss on a dataset, ignoring any that stopped early."""
@@ -197,31 +233,26 @@ class Scores:
         hidden = [name for name in self.learners if name not in self.plotted_learners]
         return self.labelled(styles(self.learners, [*catalog, *hidden]))
 
-    def heat_map(
-        self,
-        title: str,
-        tile: Callable[[str, str], Tile],
-        *,
-        shades: Mapping[str, float | None],
-    ) -> layout.Layout:
+    def heat_map(self, labels: Labels, tile: Callable[[str, str], Tile]) -> Layout:
         """Lay out a heat map of learners by datasets, with cells from `tile(dataset, learner)`."""
-        kinds = {name: info.kind for name, info in self.data.learners.items()}
-        rows = [
-            [self.label(name) for name in self.plotted_learners if kinds[name] == kind]
-            for kind in _LEARNER_KINDS
-        ]
         tiles = {d: {name: tile(d, name) for name in self.plotted_learners} for d in self.datasets}
-        return layout.heat_map(
-            Labels(title), self.labelled_panels(tiles), rows, self.width, shades=shades
-        )
+        names = [*map(self.label, self.plotted_learners)]
+        return row_plots.heat_map(labels, self.labelled_panels(tiles), names, self.width)
 
-    def by_dataset(self, title: str, rows: list[list[str]], note: str = "") -> Table:
+    def by_dataset(
+        self, title: str, rows: list[list[str]], note: str = "", *, is_coloured: bool = False
+    ) -> Table:
         """Return a table of the given rows, with a header of "learner" and then each dataset."""
         header = ["learner", *map(self.label, self.datasets)]
-        return Table(title, header, rows, note, across="dataset")
+        return Table(title, header, rows, note, across="dataset", is_coloured=is_coloured)
 
-    def grid(self, cell: Callable[[LossArray, str], str]) -> list[list[str]]:
-        """Return the rows of a learner-by-dataset table, noting any invalid steps in each cell."""
+    def grid(
+        self, cell: Callable[[LossArray, str], str], *, brief: bool = False
+    ) -> list[list[str]]:
+        """Return the rows of a learner-by-dataset table, noting any invalid steps in each cell.
+
+        A `brief` one has only the learners that figures show.
+        """
 
         def shown(losses: LossArray, learner: str) -> str:
             if learner not in losses.loss:
@@ -232,7 +263,7 @@ class Scores:
 
         return [
             [self.label(name), *(shown(losses, name) for losses in self.loss_arrays)]
-            for name in self.learners
+            for name in (self.plotted_learners if brief else self.learners)
         ]
 
     @property
@@ -252,21 +283,17 @@ class Scores:
         variants = (each for each in self.prompt_pairs if each.against_prompt == "plain")
         return [(each.learner, each.against) for each in variants if each.prompt == prompt]
 
-    def leaders_finding(self) -> list[str]:
-        """Return the sentence that names each dataset's best learner, or none if none is ranked."""
-        leaders = {
-            self.label(d): self.label(leader) for d in self.datasets if (leader := self.leader(d))
-        }
-        return [f"Least mean {self.loss_name}: {group_by_value(leaders)}."] if leaders else []
-
     def scope(self, what: str) -> str:
-        """Return the sentence that counts the study's learners, datasets and seeds.
+        """Return the sentences that count the study's learners, datasets, seeds and predictions.
 
         `what` is a phrase for the study's length, such as "100 steps".
         """
-        seeds = max(losses.questions["seed"].n_unique() for losses in self.loss_arrays)
+        seeds = max(len(losses.seeds) for losses in self.loss_arrays)
+        invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
         return (
             f"The study has {counted(len(self.learners), 'learner')} on "
             f"{counted(len(self.datasets), 'dataset')}, "
-            f"{what}, with {counted(seeds, 'seed')}."
+            f"{what}, with {counted(seeds, self.seed_noun)}. "
+            f"Invalid predictions: {invalid:,} of {self.steps.height:,}. "
+            "Brackets hold 95% intervals."
         )

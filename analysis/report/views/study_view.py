@@ -1,24 +1,31 @@
 """The base class of each study's report, with the tables and methods that all studies share."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import polars as pl
 
 from analysis.losses import LOSSES
-from analysis.report.prose import Paragraph, Sentence
-from analysis.report.results import Layouts, Results
+from analysis.report.prose import Finding, Paragraph, Sentence
+from analysis.report.results import Emphasis, Layouts, Results
 from analysis.report.tables import Table
-from analysis.report.text import counted
+from analysis.report.text import NOTHING, counted, interval, number
 from analysis.report.views import optional_tables
 from analysis.report.views.calibration import Calibration
 from analysis.report.views.contrasts import Contrasts
 from analysis.report.views.cost_figure import cost_layouts
+from analysis.report.views.data_warnings import data_warnings
 from analysis.report.views.efficiency import Efficiency
-from analysis.report.views.scores import Scores
+from analysis.report.views.findings import Findings, Progress
+from analysis.report.views.predictions_figure import prediction_layouts
+from analysis.report.views.scores import STOPPED_EARLY_MARK, Scores
 from analysis.stats.intervals import MIN_VALUES_FOR_ONE_SEED
-from analysis.stats.loss_array import MAX_INVALID_SHARE
+from analysis.stats.loss_array import MAX_INVALID_SHARE, LossArray
 from analysis.stats.steps import DISTRIBUTION
+
+MAX_LEARNERS_WITH_FIGURES = 8
+MAX_DATASETS_IN_DETAIL = 2
+"""With more datasets than this, the paper's main tables leave out their intervals."""
 
 
 class StudyView(Scores):
@@ -28,64 +35,95 @@ class StudyView(Scores):
         self,
         *,
         title: str,
+        length: str,
         summary: pl.DataFrame,
-        headline: Mapping[str, Table],
         tables: Mapping[str, Table],
         layouts: Layouts,
-        findings: list[str],
+        emphasis: Emphasis,
+        ranked_on: str,
+        overview: Sequence[Finding] = (),
+        progress_of: Callable[[str], Progress] = lambda _: Progress(),
         scoring: list[Sentence],
         efficiency: Efficiency | None = None,
     ) -> Results:
         """Combine a study's own tables, figures and findings with the shared ones, as `Results`.
 
-        The `headline` tables are printed in the terminal. `scoring` has the methods' sentences
-        about this study's own measures.
+        `length` is a phrase such as "100 steps", and `ranked_on` one such as "over all steps".
+        `overview` says which learners were still improving, and `progress_of` says that of one.
+        `scoring` has the methods' sentences about this study's own measures.
         """
-        contrasts = Contrasts(self)
-        optional = {
-            "knn_search": optional_tables.search_table(self),
+        contrasts, on_request = Contrasts(self), prediction_layouts(self)
+        featured = [f"predictions_{name}" for name in self.own_learners[:MAX_LEARNERS_WITH_FIGURES]]
+        layouts = {n: on_request[n] for n in featured if n in on_request} | layouts
+        layouts |= cost_layouts(self)
+        every = {
+            **({"efficiency": efficiency.table()} if efficiency else {}),
             "contamination": contrasts.contamination_table(),
             "prompts": contrasts.prompts_table(),
             "usage": optional_tables.usage_table(self),
-        }
-        if efficiency:
-            optional = {"efficiency": efficiency.table()} | optional
-        layouts = layouts | cost_layouts(self)
-        has_distributions = any(column in self.steps.columns for column in DISTRIBUTION)
-        calibration = Calibration(self) if has_distributions else None
-        if calibration:
-            layouts = layouts | calibration.layouts()
-            if LOSSES[self.options.loss].distribution_scorer:
-                optional = {"calibration": calibration.table()} | optional
-            else:
-                tables = {**tables, "calibration": calibration.table()}
-        shown = dict(headline) | {name: table for name, table in optional.items() if table.rows}
-        others = {
+            "knn_search": optional_tables.search_table(self),
             **tables,
+            "relative_loss": self._relative_loss_table(ranked_on),
             "contrasts": contrasts.table(),
             "justifications": optional_tables.justification_table(self),
         }
-        printed = list(shown)
-        if self.options.contrasts and contrasts.frame.height:
-            printed.append("contrasts")
+        has_distributions = any(column in self.steps.columns for column in DISTRIBUTION)
+        if calibration := Calibration(self) if has_distributions else None:
+            every["calibration"] = calibration.table()
+            layouts |= calibration.layouts()
+            on_request |= calibration.on_request()
+            emphasis = replace(emphasis, files_only=calibration.about_the_comparator())
+        every = {name: self._finalise_table(table) for name, table in every.items() if table.rows}
+        if self.options.contrasts and "contrasts" in every:
+            emphasis = replace(emphasis, requested_tables=["contrasts"])
+
+        findings = Findings(self, contrasts, efficiency)
         invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
-        every = shown | {name: table for name, table in others.items() if table.rows}
         scoring = [*self._loss_sentences(invalid), *scoring, *self._interval_sentences(every)]
         return Results(
             title=title,
+            scope=self.scope(length),
+            found=[
+                *data_warnings(self),
+                *findings.of_own_learners(progress_of),
+                *overview,
+                *findings.of_the_best(ranked_on),
+                *findings.of_the_mean(),
+            ],
             steps=self.steps,
             summary=summary,
             contrasts=contrasts.frame,
             efficiency=efficiency.frame() if efficiency else None,
-            tables={name: self._finalise_table(table) for name, table in every.items()},
+            tables=every,
             methods=[Paragraph("Scoring", scoring)],
             width=self.options.width,
-            headline=printed,
+            emphasis=emphasis,
+            styles={label: self.styles[label] for label in map(self.label, self.plotted_learners)},
             layouts=layouts if self.steps.height else {},
-            findings=[*findings, f"Invalid predictions: {invalid:,} of {self.steps.height:,}."],
             replies=self.data.replies if self.data.replies.height else None,
             calibration=calibration.frame if calibration else None,
-            on_request=calibration.on_request() if calibration else {},
+            on_request=on_request,
+        )
+
+    def _relative_loss_table(self, when: str) -> Table:
+        """Return the table of each learner's loss as a multiple of the running mean's."""
+        has_intervals = len(self.datasets) <= MAX_DATASETS_IN_DETAIL
+
+        def cell(losses: LossArray, learner: str) -> str:
+            if (ratio := self.relative_losses[losses.dataset, learner]) is None:
+                return NOTHING
+            text = interval(*ratio[:3]) if has_intervals else number(ratio.mean)
+            placement = self.rankings[losses.dataset].placements.get(learner)
+            return text + STOPPED_EARLY_MARK if placement and placement.stopped_early else text
+
+        note = "Below 1, a learner did better than the mean of the targets that it had seen."
+        note += " Intervals are 95%." if has_intervals else " summary.csv has the intervals."
+        if self.stopped_early_note:
+            note += f" {STOPPED_EARLY_MARK} It stopped early or began late."
+        return self.by_dataset(
+            f"Mean {self.loss_name} {when}, as a multiple of the running mean's",
+            self.grid(cell),
+            note + self.invalid_note,
         )
 
     def _finalise_table(self, table: Table) -> Table:
@@ -122,7 +160,9 @@ class StudyView(Scores):
         sentences = []
         seeds = [(losses, losses.questions["seed"].n_unique()) for losses in self.loss_arrays]
         if any(count > 1 for _, count in seeds):
-            sentences.append(Sentence("The 95% intervals of means are Student's t over seeds"))
+            sentences.append(
+                Sentence(f"The 95% intervals of means are Student's t over {self.seed_noun}s")
+            )
         if any(
             count == 1 and losses.questions.height >= MIN_VALUES_FOR_ONE_SEED
             for losses, count in seeds
@@ -133,7 +173,10 @@ class StudyView(Scores):
                     "consecutive stretches of the predictions"
                 )
             )
-        if any(losses.rows is not None and count > 1 for losses, count in seeds):
+        shuffled = [
+            n for n, info in self.data.datasets.items() if info.is_table and not info.has_groups
+        ]
+        if any(losses.dataset in shuffled and count > 1 for losses, count in seeds):
             clustered = (
                 "Shuffles of a table share its rows, so variance is clustered by row as well"
             )
@@ -148,7 +191,8 @@ class StudyView(Scores):
             sentences.append(
                 Sentence(
                     "Contrasts are tested with each seed's losses divided by the running mean's, "
-                    f"and with Bonferroni's correction on each dataset for {allowed_for}"
+                    "with a margin for outliers, and with Bonferroni's correction on each dataset "
+                    f"for {allowed_for}"
                 )
             )
         if "efficiency" in tables:
@@ -160,6 +204,9 @@ class StudyView(Scores):
                 )
             )
         if tables.keys() & {"contamination", "prompts"}:
-            tests = "Prompts are compared by two-sided paired t-tests, with Holm's correction"
+            tests = (
+                "Prompts are compared by two-sided paired t-tests, with a margin for outliers and "
+                "Holm's correction"
+            )
             sentences.append(Sentence(tests, ("holm1979",)))
         return sentences

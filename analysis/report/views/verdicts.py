@@ -1,24 +1,32 @@
-"""The online study's verdicts as a table, figures and findings, and the cost of settling more."""
+"""The online study's verdicts as tables and figures, and the cost of settling more."""
 
-from collections import Counter
-from collections.abc import Mapping
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
 
-from analysis.report.figures import layout
-from analysis.report.figures.marks import Curve, Labels, Tile
+from analysis.report.figures import plots, row_plots
+from analysis.report.figures.marks import Layout
+from analysis.report.figures.plots import Curve, Labels
+from analysis.report.figures.row_plots import RowEstimate, Tile
+from analysis.report.figures.styles import LABEL_COLOURS, VERDICT_STYLES
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted, dollars, exponent, per_cent
 from analysis.report.views.regrets import Regrets
-from analysis.report.views.scores import Scores, group_by_value
+from analysis.report.views.scores import Scores
 from analysis.stats.growth import log_binned_means
 from analysis.stats.histories import VERDICT_HISTORIES
 from analysis.stats.probes import MAX_PROBES_TO_SUGGEST, estimate_probes_needed
 from analysis.stats.regret import Assessment
 from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW, Judgement
 
-_SHADES = {"flat": 0.0, "sublinear": 0.2, "slow": 0.55, "linear": 0.9, "inconclusive": None}
+Grid = Callable[[Callable[[str, str], str]], list[list[str]]]
+"""From the cell of a dataset and a learner, the rows of a table of learners by datasets."""
+_SHORT_WORDS = {"sublinear": "sublin", "inconclusive": "?"}
+_SHORT_LABELS = {"linear": "t", "sqrt": "√t", "log": "ln", "constant": "0"}
+_LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN = -1.0, 2.0
+_LEVEL = "the late excess loss as a share of the running mean's"
 
 
 class Verdicts:
@@ -27,11 +35,15 @@ class Verdicts:
     def __init__(self, view: Scores, regrets: Regrets, against: str) -> None:
         """Take the study's curves, and a phrase that names the loss and the comparator."""
         self._view, self._regrets, self._against = view, regrets, against
-        self._assessments = {k: c.assessment for k, c in regrets.curves.items() if c.assessment}
-        judgements = [each.judgement for each in self._assessments.values()]
+        self.assessments = {
+            key: curve.assessment
+            for key, curve in regrets.curves.items()
+            if curve.assessment and not view.is_comparator(*key)
+        }
+        judgements = [each.judgement for each in self.assessments.values()]
         self._evidence = {each.evidence for each in judgements}
-        ranges = Counter(_steps_covered(each) for each in judgements)
-        self._usual_range = max(ranges, key=ranges.__getitem__, default="the later steps")
+        ranges = Counter(steps_covered(each) for each in judgements)
+        self.usual_range = max(ranges, key=ranges.__getitem__, default="the later steps")
 
     def cell(self, dataset: str, learner: str) -> str:
         """Format a learner's verdict on a dataset, with α and its interval, and the level.
@@ -39,7 +51,7 @@ class Verdicts:
         If other verdicts come from probes, one from the steps alone is marked with an asterisk.
         One that covers other steps than most do says which.
         """
-        if (assessment := self._assessments.get((dataset, learner))) is None:
+        if (assessment := self.assessments.get((dataset, learner))) is None:
             return NOTHING
         judgement, level = assessment.judgement, self._regrets.rows[dataset, learner]["level"]
         text: str = judgement.verdict
@@ -49,8 +61,51 @@ class Verdicts:
             text += f" {exponent(*judgement.exponent.finite())}"
         if level is not None:
             text += f" at {per_cent(level)}"
-        covered = _steps_covered(judgement)
-        return text if covered == self._usual_range else f"{text}, {covered}"
+        covered = steps_covered(judgement)
+        return text if covered == self.usual_range else f"{text}, {covered}"
+
+    def word(self, dataset: str, learner: str) -> str:
+        """Return a learner's verdict on a dataset as one word."""
+        assessment = self.assessments.get((dataset, learner))
+        return assessment.judgement.verdict if assessment else NOTHING
+
+    def label(self, dataset: str, learner: str) -> str:
+        """Return the paper's label for a learner's regret on a dataset."""
+        assessment = self.assessments.get((dataset, learner))
+        return assessment.growth.best_fit.replace("_", " ") if assessment else NOTHING
+
+    def words_table(self, grid: Grid) -> Table:
+        """Return the table of the verdicts alone, which fits a page for many datasets."""
+        return self._view.by_dataset(
+            f"Verdict on regret over {self.usual_range} ({self._against})",
+            grid(self.word),
+            "A sublinear or slow learner was still improving, a flat one had caught up with the "
+            "comparator, and a linear one was improving little or not at all.",
+            is_coloured=True,
+        )
+
+    def terminal_tables(self, grid: Grid) -> list[Table]:
+        """Return three ever narrower tables of the verdicts, each with the paper's labels."""
+
+        def table(cell: Callable[[str, str], str], note: str) -> Table:
+            rows = grid(lambda *key: cell(*key) if key in self.assessments else NOTHING)
+            title = f"Verdict on regret over {self.usual_range} ({self._against})"
+            return self._view.by_dataset(title, rows, note, is_coloured=True)
+
+        def short(dataset: str, learner: str) -> str:
+            word, label = self.word(dataset, learner), self.label(dataset, learner)
+            return f"{_SHORT_WORDS.get(word, word)} {_SHORT_LABELS.get(label, NOTHING)}"
+
+        labels = "the paper's label, by R², which is weaker evidence."
+        return [
+            table(
+                lambda *key: f"{self.cell(*key)} ({self.label(*key)})",
+                f"Regret grows as t to the power α, which follows the verdict. After “at” is "
+                f"{_LEVEL}. Last is {labels}",
+            ),
+            table(lambda *key: f"{self.word(*key)} ({self.label(*key)})", f"Last is {labels}"),
+            table(short, f"“?” is inconclusive. After the verdict, t, √t or ln is {labels}"),
+        ]
 
     def table(self, rows: list[list[str]]) -> Table:
         """Return the verdict table for the given rows, with a note on how to read it."""
@@ -59,10 +114,10 @@ class Verdicts:
             source = "It comes from probes: the same queries, after a short and a long history."
             if "steps" in self._evidence:
                 source += " * marks one from the steps alone."
-            if any(each.max_probes for each in self._assessments.values()):
+            if any(each.max_probes for each in self.assessments.values()):
                 source += " On a table, they give the α of rows that get neither easier nor harder."
         return self._view.by_dataset(
-            f"Verdict on regret over {self._usual_range}, with α and the level ({self._against})",
+            f"Verdict on regret over {self.usual_range}, with α and the level ({self._against})",
             rows,
             "Over those steps, the excess loss of one prediction goes as t to the power α − 1. So "
             "α is 1 for a learner that has stopped improving, and it is not the slope of the "
@@ -72,35 +127,8 @@ class Verdicts:
             f"excess is zero, negative or mere rounding. {source} After “at” is the level: the "
             "excess over the comparator itself in the last half of the steps, as a share of the "
             f"running mean's.{self._view.invalid_note}",
+            is_coloured=True,
         )
-
-    def findings(self) -> list[str]:
-        """Return sentences that count the verdicts, and that give those of each custom learner."""
-        if not self._assessments:
-            return []
-        verdicts = {key: each.judgement.verdict for key, each in self._assessments.items()}
-        counts = Counter(verdicts.values()).most_common()
-        findings = [
-            f"Verdicts on {counted(len(verdicts), 'regret curve')} over {self._usual_range} "
-            f"({self._against}): "
-            f"{', '.join(f'{count} {verdict}' for verdict, count in counts)}. "
-            "They describe the steps that were run; no finite run proves a limit."
-        ]
-        if doubted := sum(
-            each.growth.best_fit in ("sqrt", "log") and verdicts[key] in ("linear", "inconclusive")
-            for key, each in self._assessments.items()
-        ):
-            findings.append(
-                f"The rule by R² calls {counted(doubted, 'curve')} sub-linear where the "
-                "evidence does not: a costly start is enough to bend a cumulative curve."
-            )
-        for name in self._view.learners:
-            own = {d: self.cell(d, name) for d, learner in verdicts if learner == name}
-            if own and name not in self._view.options.catalog:
-                by_dataset = group_by_value(self._view.labelled(own))
-                label = self._view.label(name)
-                findings.append(f"Verdict on {label} over {self._usual_range}: {by_dataset}.")
-        return findings
 
     def settling_notes(self) -> list[str]:
         """Return a note on the cost of `settle` for each language model that could use it.
@@ -111,7 +139,7 @@ class Verdicts:
         for name, info in self._view.data.learners.items():
             still_open = {
                 dataset: each
-                for (dataset, learner), each in self._assessments.items()
+                for (dataset, learner), each in self.assessments.items()
                 if learner == name
                 and each.max_probes != 0
                 and each.excess.shape[1] >= MIN_STEPS
@@ -151,24 +179,61 @@ class Verdicts:
             f"may settle that, and comes to at most about {', '.join(about)}."
         )
 
-    def heat_map(self) -> layout.Layout:
-        """Lay out the heat map that shows the paper's label as text and the verdict as shade."""
+    def figure(self) -> Layout:
+        """Lay out the figure of α with its interval, coloured by the verdict, beside the level."""
+        view, ends = self._view, [0.0, 1.0]
+        panels: dict[str, dict[str, RowEstimate]] = defaultdict(dict)
+        for (dataset, name), assessment in self.assessments.items():
+            if name not in view.plotted_learners:
+                continue
+            verdict, alpha = assessment.judgement.verdict, assessment.judgement.exponent
+            level = self._regrets.rows[dataset, name]["level"]
+            value, low, high = alpha or (None, None, None)
+            ends += [end for end in alpha.finite() if end is not None] if alpha else []
+            is_drawn = (
+                alpha and alpha.high > _LOWEST_ALPHA_DRAWN and alpha.low < _HIGHEST_ALPHA_DRAWN
+            )
+            panels[dataset][name] = RowEstimate(
+                value,
+                low,
+                high,
+                VERDICT_STYLES[verdict],
+                beside=NOTHING if level is None else per_cent(level),
+                instead="" if is_drawn else verdict,
+            )
+        scale = plots.scale_around("α", np.clip(ends, _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN))
+        scale = scale._replace(names=[(0, "0"), (0.5, "½"), (1, "1")])
+        words = {each.judgement.verdict for each in self.assessments.values()}
+        labels = Labels(
+            f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
+            note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner has "
+            "stopped improving, and further left it learns faster. The level, on the right, is "
+            f"{_LEVEL}: at 0% a learner matches the comparator, and at 100% the running mean.",
+        )
+        return row_plots.intervals(
+            labels,
+            view.labelled_panels(panels),
+            view.labelled(dict.fromkeys(panels, scale)),
+            [*map(view.label, view.plotted_learners)],
+            view.width,
+            legend={word: style for word, style in VERDICT_STYLES.items() if word in words},
+        )
+
+    def heat_map(self) -> Layout:
+        """Lay out the heat map of the paper's labels."""
 
         def tile(dataset: str, learner: str) -> Tile:
-            if (assessment := self._assessments.get((dataset, learner))) is None:
-                return Tile(NOTHING, None)
-            return Tile(
-                assessment.growth.best_fit.replace("_", " "), _SHADES[assessment.judgement.verdict]
-            )
+            label = self.label(dataset, learner)
+            return Tile(label, LABEL_COLOURS[label]) if label in LABEL_COLOURS else Tile(label)
 
-        title = f"Best fit by R² in words, and the verdict in shades ({self._against})"
-        return self._view.heat_map(title, tile, shades=_SHADES)
+        title = f"The curve that fits regret with the highest R² ({self._against})"
+        return self._view.heat_map(Labels(title), tile)
 
-    def excess_figure(self) -> layout.Layout:
+    def excess_figure(self) -> Layout:
         """Lay out the log-log figure of excess loss against examples, from steps and probes."""
         view = self._view
         panels: dict[str, dict[str, Curve]] = {dataset: {} for dataset in view.datasets}
-        for (dataset, name), assessment in self._assessments.items():
+        for (dataset, name), assessment in self.assessments.items():
             if name not in view.plotted_learners:
                 continue
             x, y = log_binned_means(assessment.excess.mean(axis=0))
@@ -181,10 +246,10 @@ class Verdicts:
         shown = ": the steps, and in bold the probes" if "probes" in self._evidence else ""
         title = f"Excess loss{shown}. Its slope is α − 1 ({self._against})"
         labels = Labels(title, "examples seen", "excess loss")
-        return layout.curves(
-            labels, view.labelled_panels(panels), view.styles, view.width, log=True
-        )
+        titled = {view.panel_title(name): view.labelled(lines) for name, lines in panels.items()}
+        return plots.curves(labels, titled, view.styles, view.width, log=True)
 
 
-def _steps_covered(judgement: Judgement) -> str:
+def steps_covered(judgement: Judgement) -> str:
+    """Return a phrase for the steps that a verdict describes."""
     return f"steps {judgement.first_step:,} to {judgement.last_step:,}"

@@ -14,7 +14,6 @@ _RELATIVE_TOLERANCE = 1e-9
 """Another processor may sum in another order."""
 _PAGE_NOTES = re.compile(r'(?s)<section id="notes">.*?</section>\n')
 """A run's notes tell how it went, which cannot be derived from its data."""
-_PAGE_PICTURE = re.compile(r'(?<=base64,)[^"]*')
 
 
 def frames(expected: pl.DataFrame, content: bytes, *, all_columns: bool) -> list[str]:
@@ -75,10 +74,9 @@ def _differs(actual: pl.Series, expected: pl.Series) -> pl.Series:
 
 
 def texts(expected: bytes, content: bytes) -> list[str]:
-    """Return a clause on a text file's first wrong line, ignoring a page's notes and pictures."""
+    """Return a clause on a text file's first wrong line, ignoring a page's notes."""
     actual_lines, expected_lines = (
-        _PAGE_PICTURE.sub("", _PAGE_NOTES.sub("", text.decode(), count=1)).splitlines()
-        for text in (content, expected)
+        _PAGE_NOTES.sub("", text.decode(), count=1).splitlines() for text in (content, expected)
     )
     changes = difflib.SequenceMatcher(None, actual_lines, expected_lines).get_opcodes()
     for change, start, stop, expected_start, expected_stop in changes:

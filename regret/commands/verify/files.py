@@ -148,7 +148,7 @@ def _check_written_files(folder: Path, report: LoadedReport, data: RunData) -> V
             frame = frame if has_same_rules else frame.drop(RULE_COLUMNS, strict=False)
             derived[name] = partial(comparing.frames, frame, all_columns=has_same_layout)
 
-    # The page's notes and pictures cannot be derived, so it needs its hash as well.
+    # The page's notes cannot be derived, so it needs its hash as well.
     wholly_derived = derived.keys() - {_PAGE} if has_same_layout else set()
     hashed = (listed & hashes.sha256.keys()) - wholly_derived
     for name in [*derived, *sorted(hashed - derived.keys())]:

@@ -7,9 +7,11 @@ import pytest
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 import regret
-from analysis.report.figures import layout
+from analysis.report.figures import plots, row_plots
 from analysis.report.figures.figure_spec import FigureSpec
-from analysis.report.figures.marks import Bar, Curve, Labels, Tile, styles
+from analysis.report.figures.plots import Curve, Labels
+from analysis.report.figures.row_plots import RowEstimate, Tile
+from analysis.report.figures.styles import VERDICT_STYLES, styles
 from analysis.report.widths import WIDTHS
 from regret.learners import catalog
 from streams.catalog import GROUPS
@@ -34,11 +36,12 @@ def layouts(learners, datasets, width):
         return Curve(x, y, y / 2, y * 2)
 
     titled = {f"{name} vs gradient_boosting": lines for name, lines in panels(curve).items()}
-    yield layout.curves(labels, titled, styled, width)
-    yield layout.curves(labels, panels(curve), styled, width, log=True)
-    yield layout.bars(Labels("T", "loss"), panels(lambda s: Bar(s, 0, 2 * s)), styled, width)
-    tiles, shades = panels(lambda _: Tile("too short", 0.5)), {"flat": 0.0, "inconclusive": None}
-    yield layout.heat_map(Labels("T"), tiles, [learners], width, shades=shades)
+    yield plots.curves(labels, titled, styled, width)
+    yield plots.curves(labels, panels(curve), styled, width, log=True)
+    rows = panels(lambda size: RowEstimate(size, 0, 2 * size, VERDICT_STYLES["slow"], "0.25%"))
+    scales = {name: plots.scale_around("loss", row[learners[0]][:3]) for name, row in rows.items()}
+    yield row_plots.intervals(Labels("T"), rows, scales, learners, width, legend=VERDICT_STYLES)
+    yield row_plots.heat_map(Labels("T"), panels(lambda _: Tile("too short")), learners, width)
 
 
 @pytest.mark.parametrize("width", WIDTHS)
@@ -50,11 +53,11 @@ def layouts(learners, datasets, width):
 def test_no_text_in_a_figure_is_too_small_cut_off_or_overlapping(width, learners, datasets):
     for whole in layouts(learners, datasets, WIDTHS[width]):
         parts = whole.parts()
-        assert [title for part in parts for title in part.panels] == list(whole.panels)
-        assert all(part.height < 600 for part in parts)
+        assert sum(len(part.panels) for part in parts) == len(whole.panels)
         figure = FigureSpec(parts[0]).figure()
         FigureCanvasAgg(figure).draw()
         assert figure.get_figwidth() * 72 == pytest.approx(WIDTHS[width].figure)
+        assert figure.get_figheight() * 72 < 660
         texts = figure_texts(figure)
         assert min(text.get_fontsize() for text in texts) >= 7
         boxes = {text: text.get_window_extent().padded(-1.5) for text in texts}
@@ -83,12 +86,14 @@ def test_line_styles_differ_without_colour_and_are_stable_for_a_learner():
 def test_intervals_lie_under_the_curves_and_are_bands_only_for_few_learners(learners, has_bands):
     results = study(regret.Plateau, learners=learners, sizes=[5, 10, 20], seeds=2)
     ax = results.figure("plateau").axes[0]
-    assert max(each.zorder for each in ax.collections) < min(line.zorder for line in ax.lines)
-    assert all(("Poly" in type(each).__name__) == has_bands for each in ax.collections)
+    curves = [line for line in ax.lines if line.get_marker() != "None"]
+    intervals = [each for each in [*ax.lines, *ax.collections] if each not in curves]
+    assert max(each.zorder for each in intervals) < min(line.zorder for line in curves)
+    assert bool(ax.collections) == has_bands
 
 
 def test_a_curve_off_a_logarithmic_axis_is_counted_in_the_panels_title():
     x = np.arange(1.0, 9)
     lines = {"a": Curve(x, x), "b": Curve(x, x), "wild": Curve(x, 1e13 * x)}
-    figure = layout.curves(Labels(""), {"d": lines}, styles([*lines], []), WIDTHS["page"], log=True)
-    assert list(figure.panels) == ["d (1 off the scale)"]
+    figure = plots.curves(Labels(""), {"d": lines}, styles([*lines], []), WIDTHS["page"], log=True)
+    assert [panel.title for panel in figure.panels] == ["d (1 off the scale)"]

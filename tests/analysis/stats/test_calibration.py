@@ -41,7 +41,7 @@ def test_few_samples_are_compared_with_the_coverage_that_they_can_reach():
 
     results = study(datasets="bayes_linear", learners=[five], steps=100, seeds=20, loss="crps")
     assert coverage(results, "five", 0.9) == pytest.approx([4 / 6, 4 / 6], abs=0.03)
-    assert "(67% due)" in results.text()
+    assert "(67% due)" in results.tables["calibration"].text()
 
 
 @pytest.mark.parametrize("comparator", ["truth", "online:bayes"])

@@ -1,0 +1,279 @@
+"""The findings that every study has: who beats the running mean and the baselines, and who is best.
+
+A finding says "beats" or "is worse" only where an interval in the report shows it.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+import polars as pl
+
+from analysis.report.prose import Finding, listed
+from analysis.report.text import counted, dollars, interval, number
+from analysis.report.views.contrasts import Contrasts
+from analysis.report.views.efficiency import Efficiency
+from analysis.report.views.phrases import by_outcome, on, on_some, span, with_counts
+from analysis.report.views.scores import Row, Scores
+from analysis.stats.intervals import CONFIDENCE, RELATIVE_FLOAT_ERROR
+from analysis.stats.loss_array import LossArray, average_rank
+from analysis.stats.steps import USAGE, total
+
+Side = Literal["better", "worse", "open"]
+
+
+class Progress(NamedTuple):
+    """What one study says of whether a learner was still improving."""
+
+    sentences: Sequence[str] = ()
+    doubts: Sequence[str] = ()
+    """Clauses on what casts doubt on those."""
+
+
+def _side(low: float | None, high: float | None, *, of: float = 0.0) -> Side:
+    """Return on which side of a value a loss's interval lies, if it is wholly on one."""
+    if high is not None and high < of - RELATIVE_FLOAT_ERROR:
+        return "better"
+    return "worse" if low is not None and low > of + RELATIVE_FLOAT_ERROR else "open"
+
+
+def _side_of_contrast(row: Row, prefix: str = "") -> Side:
+    return _side(row.get(f"{prefix}relative_low"), row.get(f"{prefix}relative_high"))
+
+
+def _clause(side: Side, other: str, where: str) -> str:
+    """Return a clause, without its subject, on how a learner compares with another."""
+    if side == "open":
+        return f"cannot be told from {other}{where} on this evidence"
+    return f"{'beats' if side == 'better' else 'is worse than'} {other}{where}"
+
+
+class Findings:
+    """Writes the findings from a study's losses, contrasts and efficiency."""
+
+    def __init__(self, view: Scores, contrasts: Contrasts, efficiency: Efficiency | None) -> None:
+        self._view, self._contrasts, self._efficiency = view, contrasts, efficiency
+        self._losses = {losses.dataset: losses for losses in view.loss_arrays}
+        baselines = [name for name, info in view.data.learners.items() if info.is_baseline]
+        self._best_baselines = {
+            dataset: best for dataset in view.datasets if (best := view.leader(dataset, baselines))
+        }
+
+    def of_own_learners(self, progress_of: Callable[[str], Progress]) -> list[Finding]:
+        """Return a finding on each language model, import and learner of the user's."""
+        findings = []
+        for name in self._view.own_learners:
+            progress, contrasts = progress_of(name), self._with_best_baselines(name)
+            doubts = [*self._doubts(name, contrasts), *progress.doubts]
+            sentences = [
+                self._against_the_mean(name),
+                *self._against_the_best_baseline(contrasts),
+                *self._examples_to_match(name),
+                *progress.sentences,
+                *self._against_other_prompts(name),
+                *self._cost(name),
+                *([f"Note that {'; '.join(doubts)}."] if doubts else []),
+            ]
+            findings.append(Finding(sentences, self._view.label(name)))
+        return findings
+
+    def _against_the_mean(self, name: str) -> str:
+        view = self._view
+        ratios = {
+            dataset: ratio
+            for dataset, losses in self._losses.items()
+            if name in losses.reliable and (ratio := view.relative_losses[dataset, name])
+        }
+        if not ratios:
+            return f"{view.label(name)} cannot be compared with the running mean."
+        clauses = []
+        sides = {dataset: _side(ratio.low, ratio.high, of=1) for dataset, ratio in ratios.items()}
+        for side, datasets in by_outcome(sides).items():
+            size = span(map(number, sorted(ratios[dataset].mean for dataset in datasets)))
+            if len(datasets) == 1:
+                size = interval(*ratios[datasets[0]][:3])
+            other = "it" if clauses else "the running mean"
+            clause = _clause(side, other, f" {on(view, datasets)}")
+            clauses.append(f"{clause}, with {size} times its {view.loss_name}")
+        return f"{view.label(name)} {'; it '.join(clauses)}."
+
+    def _with_best_baselines(self, name: str) -> dict[str, Row]:
+        """Return a learner's contrast with the best baseline, on each dataset that has one."""
+        return {
+            dataset: row
+            for dataset, best in self._best_baselines.items()
+            if (row := self._contrasts.between(self._losses[dataset], name, best))
+        }
+
+    def _against_the_best_baseline(self, contrasts: dict[str, Row]) -> Iterator[str]:
+        view = self._view
+        is_the_mean = [d for d, row in contrasts.items() if self._is_the_mean(d, row["against"])]
+        rows = {dataset: row for dataset, row in contrasts.items() if dataset not in is_the_mean}
+        clauses = []
+        for side, datasets in by_outcome({d: _side_of_contrast(rows[d]) for d in rows}).items():
+            names = {view.label(rows[dataset]["against"]) for dataset in datasets}
+            other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
+            ratios = [_loss_ratio(self._losses[dataset], rows[dataset]) for dataset in datasets]
+            size = span(map(number, sorted(ratios)))
+            clause = _clause(side, other, on_some(view, datasets))
+            if all(np.isfinite(ratios)):
+                clause += f", {'though it has' if side == 'open' else 'with'} {size} times its loss"
+            clauses.append(clause)
+        if clauses:
+            yield f"It {'; it '.join(clauses)}."
+        if is_the_mean:
+            yield f"The best baseline{on_some(view, is_the_mean)} is the running mean itself."
+
+    def _is_the_mean(self, dataset: str, learner: str) -> bool:
+        """Return True if a learner's losses on a dataset are those of the running mean."""
+        losses = self._losses[dataset]
+        gaps = abs(losses.loss[learner] - losses.average_loss)
+        return not (gaps > RELATIVE_FLOAT_ERROR * losses.average_loss).any()
+
+    def _examples_to_match(self, name: str) -> Iterator[str]:
+        view = self._view
+        needs = {
+            dataset: found
+            for dataset, best in self._best_baselines.items()
+            if self._efficiency and (found := self._efficiency.needed(dataset, name, best))
+        }
+        if needs:
+            has = span(f"{count:,}" for count in sorted(count for count, _ in needs.values()))
+            groups = by_outcome({dataset: text for dataset, (_, text) in needs.items()})
+            needed = listed(f"{text}{on_some(view, groups[text])}" for text in groups)
+            yield f"To match it at {has} examples, the best baseline needs {needed}."
+
+    def _against_other_prompts(self, name: str) -> Iterator[str]:
+        view = self._view
+        tests = [test for test in self._contrasts.prompt_tests() if test["learner"] == name]
+        sides: dict[str, Side] = {}
+        for test in tests:
+            is_shown = test.get("holm_p", 1) < 1 - CONFIDENCE
+            side: Side = "better" if test["relative_difference"] < 0 else "worse"
+            sides[test["dataset"]] = side if is_shown else "open"
+        clauses = [
+            _clause(side, view.label(tests[0]["against"]), on_some(view, datasets))
+            for side, datasets in by_outcome(sides).items()
+        ]
+        if clauses:
+            yield f"With this prompt it {'; it '.join(clauses)}."
+
+    def _cost(self, name: str) -> Iterator[str]:
+        view, model = self._view, self._view.data.learners[name].model
+        if not model or USAGE[0] not in view.steps.columns:
+            return
+        steps = view.steps.filter(learner=name)
+        cost, predictions = steps.select(total("cost")).item(), counted(steps.height, "prediction")
+        if cost is not None:
+            least = "at least" if steps["cost"].has_nulls() else "about"
+            yield f"Its {predictions} cost {least} {dollars(cost)}."
+        elif steps.height:
+            why = "ran locally, and were not billed" if model.is_local else "have no known price"
+            yield f"Its {predictions} {why}."
+
+    def _doubts(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
+        """Yield a clause for each reason to doubt the comparisons of a learner."""
+        view, arrays = self._view, self._view.loss_arrays
+        if invalid := sum(losses.invalid.get(name, 0) for losses in arrays):
+            answers = view.steps.select((pl.col("learner") == name).sum()).item()
+            clause = f"{invalid:,} of its {counted(answers, 'answer')} held no usable number"
+            if unjudged := [losses.dataset for losses in arrays if name in losses.unreliable]:
+                clause += f", which is too many to judge it{on_some(view, unjudged)}"
+            yield clause
+        if absent := [losses.dataset for losses in arrays if name not in losses.loss]:
+            yield f"it made no prediction{on_some(view, absent)}"
+        placements = {d: ranking.placements.get(name) for d, ranking in view.rankings.items()}
+        if short := [
+            d for d, placement in placements.items() if placement and placement.stopped_early
+        ]:
+            yield f"it made fewer predictions than other learners{on_some(view, short)}"
+        if max(len(losses.seeds) for losses in arrays) == 1:
+            yield f"all this rests on one {view.seed_noun}"
+        if few := [dataset for dataset, row in contrasts.items() if row["needs_more_seeds"]]:
+            is_worse = {contrasts[dataset]["relative_difference"] > 0 for dataset in few}
+            how = "differs from" if len(is_worse) > 1 else "trails" if True in is_worse else "leads"
+            yield (
+                f"it {how} the best baseline on every {view.seed_noun}{on_some(view, few)}, but "
+                f"more {view.seed_noun}s are needed to show that"
+            )
+        for side, verb in [("better", "beats"), ("worse", "is worse than")]:
+            if turned := [
+                dataset
+                for dataset, row in contrasts.items()
+                if _side_of_contrast(row, "final_") == side != _side_of_contrast(row)
+            ]:
+                where = on_some(view, turned)
+                yield f"at the last step, probes show that it {verb} the best baseline{where}"
+
+    def of_the_mean(self) -> list[Finding]:
+        """Return the finding on which learners beat the running mean, if any is compared to it."""
+        view = self._view
+        counts: dict[Side, Counter[str]] = {"better": Counter(), "worse": Counter()}
+        compared = [
+            (name, ratio)
+            for (dataset, name), ratio in view.relative_losses.items()
+            if ratio and name in view.plotted_learners and name in self._losses[dataset].reliable
+            if not self._is_the_mean(dataset, name)
+        ]
+        if all(name in view.own_learners for name, _ in compared):
+            return []
+        for name, ratio in compared:
+            counts.get(_side(ratio.low, ratio.high, of=1), Counter())[name] += 1
+        sentences = ["No learner is shown to beat the running mean."]
+        if counts["better"]:
+            sentences = [f"These beat the running mean: {with_counts(view, counts['better'])}."]
+        if counts["worse"]:
+            sentences.append(f"These are worse than it: {with_counts(view, counts['worse'])}.")
+        return [Finding(sentences)]
+
+    def of_the_best(self, when: str) -> list[Finding]:
+        """Return the finding on which learner has the lowest loss, if several are ranked.
+
+        `when` is a phrase for the predictions that count, such as "over all steps".
+        """
+        view = self._view
+        ranked = [d for d, ranking in view.rankings.items() if len(ranking.placements) > 1]
+        leaders = {dataset: leader for dataset in ranked if (leader := view.leader(dataset))}
+        if not leaders:
+            return []
+        lowest = listed(
+            f"{view.label(name)} {on(view, datasets)}"
+            for name, datasets in by_outcome(leaders).items()
+        )
+        sentences = [f"The lowest mean {view.loss_name} {when} is that of {lowest}."]
+        if len(set(leaders.values())) > 1 and (ranks := self._average_ranks()):
+            best = min(ranks.values())
+            names = listed(view.label(name) for name in ranks if ranks[name] == best)
+            sentences.insert(
+                0, f"The best learner overall is {names}, with an average rank of {best:.1f}."
+            )
+        if shown := [d for d, leader in leaders.items() if self._beats_all(d, leader)]:
+            sentences.append(f"That lead over all the others is significant{on_some(view, shown)}.")
+        else:
+            sentences.append("There is too little evidence that any learner beats all the others.")
+        return [Finding(sentences)]
+
+    def _average_ranks(self) -> dict[str, float]:
+        """Return the average rank of each learner that finished on every dataset."""
+        rankings = self._view.rankings.values()
+        return {
+            name: rank
+            for name in self._view.learners
+            if (rank := average_rank(name, rankings))
+            and not any(ranking.placements[name].stopped_early for ranking in rankings)
+        }
+
+    def _beats_all(self, dataset: str, leader: str) -> bool:
+        losses = self._losses[dataset]
+        rows = (self._contrasts.between(losses, n, leader) for n in losses.reliable if n != leader)
+        return all(row and _side_of_contrast(row) == "worse" for row in rows)
+
+
+def _loss_ratio(losses: LossArray, contrast: Row) -> float:
+    """Return a learner's loss over its rival's, with the seeds weighed as the contrast has them."""
+    own, other = losses.loss[contrast["learner"]], losses.loss[contrast["against"]]
+    shared, scale = ~np.isnan(own - other), losses.scale(own - other)
+    of_other = (other / scale)[shared].mean()
+    is_exact = of_other < RELATIVE_FLOAT_ERROR
+    return np.inf if is_exact else float((own / scale)[shared].mean() / of_other)

@@ -1,0 +1,99 @@
+"""The online study's findings: which learners were still improving, and how fast."""
+
+from collections import Counter
+
+from analysis.report.prose import Finding, listed
+from analysis.report.text import counted, exponent
+from analysis.report.views.findings import Progress
+from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
+from analysis.report.views.scores import Scores
+from analysis.report.views.verdicts import Verdicts, steps_covered
+from analysis.stats.regret import Assessment
+from analysis.stats.verdict import Judgement, Verdict
+
+_CLAUSES: dict[Verdict, str] = {
+    "sublinear": "it was still improving",
+    "slow": "it was still improving, but slowly",
+    "flat": "it had caught up with the comparator",
+    "linear": "it was improving little or not at all",
+    "inconclusive": "there is too little evidence to say whether it was still improving",
+}
+_LEARNING = ("sublinear", "slow", "flat")
+
+
+def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
+    """Say whether a learner was still improving on each dataset, how fast, and what is in doubt."""
+    own = {d: each for (d, name), each in verdicts.assessments.items() if name == learner}
+    sentences, doubts = [], []
+    words = {dataset: each.judgement.verdict for dataset, each in own.items()}
+    ranges = {steps_covered(each.judgement) for each in own.values()}
+    clauses = [
+        f"{_CLAUSES[verdict]}{on_some(view, datasets)}"
+        + _rate(verdict, [own[dataset].judgement for dataset in datasets])
+        for verdict, datasets in by_outcome(words).items()
+    ]
+    if clauses:
+        steps = ranges.pop() if len(ranges) == 1 else "its later steps"
+        sentences.append(f"Over {steps}, {'; '.join(clauses)}.")
+    if itself := [d for d in view.datasets if view.is_comparator(d, learner)]:
+        sentences.append(f"It is the comparator{on_some(view, itself)}, and so has no regret.")
+    if flattered := [dataset for dataset, each in own.items() if _is_flattered(each)]:
+        doubts.append(
+            f"the rule by R² calls its regret sub-linear{on_some(view, flattered)}, "
+            "but a costly start is enough for that"
+        )
+    return Progress(sentences, doubts)
+
+
+def _rate(verdict: Verdict, judgements: list[Judgement]) -> str:
+    """Return a parenthesis with the verdict and α, and what that means for more examples."""
+    exponents = [each.exponent for each in judgements if each.exponent]
+    values = sorted(each.value for each in exponents if each.value is not None)
+    parts = [] if verdict == "inconclusive" else [f"{verdict} regret"]
+    if len(judgements) == len(exponents) == 1:
+        parts.append(f"α {exponent(*exponents[0].finite())}")
+    elif len(values) == len(judgements):
+        parts.append(f"α {span(f'{value:z.2f}' for value in values)}")
+    text = ", ".join(parts)
+    if verdict in ("sublinear", "slow") and len(values) == len(judgements):
+        removed = span(f"{1 - 2 ** (value - 1):.0%}" for value in reversed(values))
+        text += f": doubling the examples took away about {removed} of its excess loss"
+    return f" ({text})" if text else ""
+
+
+def _is_flattered(assessment: Assessment) -> bool:
+    """Return True if the paper's label is sub-linear, and the verdict does not bear that out."""
+    is_bent = assessment.growth.best_fit in ("sqrt", "log")
+    return is_bent and assessment.judgement.verdict not in _LEARNING
+
+
+def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
+    """Return the finding on which learners learn and which do not, if any baseline is judged."""
+    judged = {k: v for k, v in verdicts.assessments.items() if k[1] in view.plotted_learners}
+    if all(name in view.own_learners for _, name in judged):
+        return []
+    words = [(name, each.judgement.verdict) for (_, name), each in judged.items()]
+    learning = Counter(name for name, verdict in words if verdict in _LEARNING)
+    linear = Counter(
+        name for name, verdict in words if verdict == "linear" and name not in learning
+    )
+    neither = dict.fromkeys(name for name, _ in words if name not in learning + linear)
+    sentences = [f"No learner is shown to be still learning over {verdicts.usual_range}."]
+    if learning:
+        sentences = [
+            f"Over {verdicts.usual_range}, these were still learning or had caught up with the "
+            f"comparator: {with_counts(view, learning)}."
+        ]
+    if linear:
+        sentences.append(
+            f"These were improving little or not at all, with linear regret: "
+            f"{with_counts(view, linear)}."
+        )
+    if neither:
+        sentences.append(f"There is too little evidence on {listed(map(view.label, neither))}.")
+    if flattered := sum(map(_is_flattered, judged.values())):
+        sentences.append(
+            f"The rule by R² calls {counted(flattered, 'curve')} sub-linear where the evidence "
+            "does not."
+        )
+    return [Finding(sentences)]
