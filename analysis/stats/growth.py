@@ -31,6 +31,8 @@ CURVES: dict[str, Callable[[Floats], Floats]] = {
 """The shapes that the paper fits to cumulative regret, as functions of the step."""
 _EXPONENTS = np.linspace(MIN_EXPONENT, MAX_EXPONENT, 161)
 _MIN_JUDGED_STEPS = MIN_STEPS - MIN_STEPS // 4
+_MAX_GROUP_WEIGHT = 3
+"""In α, a group's excess counts for at most this many times the median group's."""
 
 
 @dataclass(frozen=True)
@@ -254,11 +256,12 @@ class _ExponentFit:
     def exponent(self, values: Floats) -> Exponent | None:
         """Estimate α and its interval, or return None unless the excess is clearly positive."""
         curves, log_t = self._curves, self._log_t
-        clipped = self._without_extremes(values[self._is_judged])
-        sizes = curves.means(abs(clipped))
-        excess = clipped / np.where(sizes > 0, sizes, 1)
+        late = values[self._is_judged]
+        if not curves.are_groups:
+            late = self._without_extremes(late)
+        excess = late / self._sizes(late)
         total = excess.sum()
-        if clipped.sum() <= 0 or total <= 3 * _standard_error(excess - excess.mean(), curves):
+        if late.sum() <= 0 or total <= 3 * _standard_error(excess - excess.mean(), curves):
             return None
         centres = np.maximum.accumulate(self._centres @ curves.sums(excess) / total)
         centre = excess @ log_t / total
@@ -274,6 +277,18 @@ class _ExponentFit:
         if math.isinf(low) and math.isinf(high):
             return None
         return Exponent(alpha if math.isfinite(alpha) else None, low, high)
+
+    def _sizes(self, excess: Floats) -> Floats:
+        """Return what each step's excess is divided by, so that no stream outweighs the others.
+
+        That is its stream's mean size. But dividing or clipping a short stream by its own values
+        draws α towards 1, which many groups would show. So only unusually large groups get that.
+        """
+        curves = self._curves
+        sizes = curves.sums(abs(excess)) / curves.lengths
+        if curves.are_groups:
+            sizes = sizes.clip(min=_MAX_GROUP_WEIGHT * np.quantile(sizes, 0.5, method="lower"))
+        return np.where(sizes > 0, sizes, 1)[curves.stream]
 
     def _without_extremes(self, excess: Floats) -> Floats:
         """Clip each stream's most extreme value to its second most extreme."""

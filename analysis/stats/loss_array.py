@@ -71,11 +71,10 @@ class LossArray:
         self.steps: Ints = self._axes[1]
         self._asked = np.sort(self._places_in_grid(questions)) if has_groups else None
         self._shape = self._grid if self._asked is None else (1, len(self._asked), 1)
-        places = (
-            np.indices(self._grid, sparse=True)
-            if self._asked is None
-            else (np.unravel_index(self._asked.reshape(self._shape), self._grid))
-        )
+        if self._asked is None:
+            places = np.indices(self._grid, sparse=True)
+        else:  # Each step has one query. `np.unravel_index` mishandles this shape in NumPy 2.4.
+            places = np.divmod(self._asked.reshape(self._shape), len(self.steps))
         self.seed_index: Ints = np.broadcast_to(places[0], self._shape)
         """For each place in the arrays, the index of its seed in `seeds`."""
         self.step_index: Ints = np.broadcast_to(places[1], self._shape)

@@ -44,7 +44,9 @@ def shared_queries(source: Source, seed: int, split: Split) -> Case:
     return Case(source.with_queries(seed, sizes[-1], queries), questions)
 
 
-def fresh_draws(source: Source, seeds: range, sizes: Sequence[int], notes: list[str]) -> list[Case]:
+def fresh_draws(
+    source: Source, seeds: Sequence[int], sizes: Sequence[int], notes: list[str]
+) -> list[Case]:
     """Return a case for each seed and size, with new examples and one query, as in the paper."""
     split = fit_split(source, Split(list(sizes), queries=1), notes)
     return [

@@ -115,6 +115,11 @@ def test_false_verdicts_and_contrasts_are_rare_on_uneven_groups(groups):
     assert wrong_contrasts <= 3
 
 
+def test_many_short_groups_do_not_draw_the_exponent_towards_one():
+    exponent = Groups([20] * 3000, np.ones(3000)).judgement("learns").exponent
+    assert exponent.value == pytest.approx(0.5, abs=0.04)
+
+
 def test_memory_follows_the_rows_and_not_the_groups_times_the_longest():
     tracemalloc.start()
     Groups([20_000, *[25] * 999], np.ones(1000)).curve("learns")
