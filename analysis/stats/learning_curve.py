@@ -91,28 +91,48 @@ def match_gaps(sizes: Sequence[int], gaps: Sequence[Estimate], *, level: float) 
     """Find the size from which a baseline's loss stays at or under a learner's, which is `level`.
 
     `gaps` has the baseline's loss less the learner's, at each size. The interval's ends are where
-    the ends of those gaps' intervals reach zero.
+    the ends of those gaps' intervals reach zero, on the least and the most favourable curves.
 
     >>> gaps = [Estimate(mean, mean - 0.5, mean + 0.5) for mean in (5.0, 1.0, -1.0)]
     >>> [round(size) for size in match_gaps([10, 20, 40], gaps, level=3)]
     [27, 23, 32, 10, 40]
     """
     means, lows, highs = ([gap[i] for gap in gaps] for i in range(3))
-    low, high = (
-        None if None in ends else _crossing(sizes, np.array(ends), level) for ends in (lows, highs)
-    )
-    return Match(_crossing(sizes, np.array(means), level), low, high, sizes[0], sizes[-1])
+    falls = -np.diff(_log_ratios(np.array(means), level)) / np.diff(np.log(sizes))
+    estimate = _crossings(sizes, np.array(means), level, falls)[0]
+    low = high = None
+    if None not in lows:
+        low = min(estimate, *_crossings(sizes, np.array(lows), level, falls))
+        high = max(estimate, *_crossings(sizes, np.array(highs), level, falls))
+    return Match(estimate, low, high, sizes[0], sizes[-1])
 
 
-def _crossing(sizes: Sequence[int], gaps: Floats, level: float) -> float:
-    """Return the size from which the gaps stay at or below zero, interpolating a power law."""
+def _log_ratios(gaps: Floats, level: float) -> Floats:
+    """Return the logarithm of a baseline's loss over the learner's, or NaN if either is none."""
+    ratios = 1 + gaps / level if level > 0 else np.zeros(len(gaps))
+    return np.log(np.where(ratios > 0, ratios, np.nan))
+
+
+def _crossings(sizes: Sequence[int], gaps: Floats, level: float, falls: Floats) -> list[float]:
+    """Return the size from which the gaps stay at or below zero, under several interpolations.
+
+    The first is a power law between the two sizes around it. The curve may bend in between, so the
+    others carry on its power laws from either side. `falls` has their exponents, negated.
+    """
     behind = np.flatnonzero(gaps > 0)
     if not len(behind):
-        return 0.0
+        return [0.0]
     last = behind[-1]
     if last == len(sizes) - 1:
-        return math.inf
-    before, after = gaps[last : last + 2]
-    if level > 0 and level + after > 0:
-        before, after = math.log1p(before / level), math.log1p(after / level)
-    return float(sizes[last] * (sizes[last + 1] / sizes[last]) ** (before / (before - after)))
+        return [math.inf]
+    width = math.log(sizes[last + 1] / sizes[last])
+    before, after = _log_ratios(gaps[last : last + 2], level)
+    if math.isnan(after):  # No power law reaches zero, so nothing is known of the curve's shape.
+        shares = [gaps[last] / (gaps[last] - gaps[last + 1]), 0, 1]
+    else:
+        shares = [before / (before - after)]
+        if last > 0:
+            shares.append(before / (falls[last - 1] * width) if falls[last - 1] > 0 else 1)
+        if last + 1 < len(falls):
+            shares.append(1 + after / (falls[last + 1] * width) if falls[last + 1] > 0 else 0)
+    return [float(sizes[last] * math.exp(width * np.clip(share, 0, 1))) for share in shares]

@@ -75,10 +75,18 @@ def test_a_run_of_baselines_alone_has_no_efficiency():
 
 def test_a_power_law_is_interpolated_exactly():
     sizes = [10, 20, 40, 80]
-    gaps = [Estimate(1 / size - 1 / 27) for size in sizes]
-    assert match_gaps(sizes, gaps, level=1 / 27).examples == pytest.approx(27)
+    gaps = [Estimate(*[1 / size - 1 / 27] * 3) for size in sizes]
+    assert match_gaps(sizes, gaps, level=1 / 27)[:3] == pytest.approx([27] * 3)
 
 
 def test_a_baseline_that_falls_behind_again_has_not_matched():
     gaps = [Estimate(gap) for gap in (1, -1, 1)]
     assert match_gaps([10, 20, 40], gaps, level=5).examples == math.inf
+
+
+def test_the_interval_allows_for_a_curve_that_collapses_between_two_sizes():
+    """Least squares in 20 dimensions has a loss of 1 - n / 21, and none from 21 examples."""
+    sizes, level = [3, 6, 12, 25, 50], 1 - 18 / 21
+    gaps = [Estimate(*[max(1 - size / 21, 1e-4) - level] * 3) for size in sizes]
+    found = match_gaps(sizes, gaps, level=level)
+    assert 12 <= found.low <= found.examples < 18 < found.high <= 25
