@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from analysis.losses import Loss, loss_of
+from analysis.losses import LOSSES, Loss, loss_of
 from analysis.stats.intervals import (
     CONFIDENCE,
     RELATIVE_FLOAT_ERROR,
@@ -91,6 +91,8 @@ def final_losses(probes: pl.DataFrame, loss: Loss) -> pl.DataFrame:
     A seed has too few queries to show the running mean's loss. So `loss` and `average_loss` are
     divided by the loss of one standard deviation of the seed's targets.
     """
+    if LOSSES[loss].is_code_length:  # Its probes are whole streams, with no held-out queries.
+        return probes.clear()
     scale = loss_of(pl.col("spread"), loss).replace(0, 1)
     return probes.filter(step=pl.col("last_step"), history="").select(
         *("seed", "query", "step"),
