@@ -231,10 +231,8 @@ def _arrange(
 
 def _notes_on_lags(rows: pl.DataFrame, lags: Lags, *, is_grouped: bool) -> list[str]:
     count = rows.height - int(lags.kept.sum())
-    first = (
-        f"The groups' first rows, {count:,} in all," if is_grouped else f"The first {count:,} rows"
-    )
-    notes = [f"{first} only give later ones their lags."]
+    first = "each group's first rows" if is_grouped else "the first rows"
+    notes = [f"Left out {first}, {count:,} in all, which only give later ones their lags."]
     if lost := rows["seed"].n_unique() - rows["seed"].filter(lags.kept).n_unique():
         notes.append(f"No row is left in {lost:,} of the groups.")
     if lags.filled:

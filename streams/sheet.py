@@ -72,7 +72,7 @@ class Sheet:
         first = where.arg_true()[0]
         value = self.frame[column][first]
         place = f"Row {self.row_numbers[first]}, column {column!r}"
-        if self.guessed_header and first == 0:
+        if self.guessed_header and not self.frame[column][:first].count():
             remedy += (
                 f" If the header is not row {self.guessed_header} alone, give the row of the "
                 f"column names in {setting('header_row')}."

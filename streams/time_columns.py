@@ -68,9 +68,10 @@ class TimeReader:
         plain = sample.select(~pl.selectors.nested() & ~pl.selectors.by_dtype(pl.Binary, pl.Object))
         self._sample = self._as_cells(plain)
 
-    def date_columns(self) -> list[str]:
+    def date_columns(self, *, besides: str) -> list[str]:
         """Return the columns that seem to hold dates, by their cells or by their names."""
-        return [cells.name for cells in self._sample if self._seems_to_hold_dates(cells)]
+        others = self._sample.drop(besides)
+        return [cells.name for cells in others if self._seems_to_hold_dates(cells)]
 
     def read(self, columns: Sequence[str]) -> Times:
         """Read the times in one column, or in a column of dates and one of times of day.
@@ -78,7 +79,8 @@ class TimeReader:
         Repeated dates are joined to the table's time of day, if it has exactly one.
         """
         times = self._read_column(columns[0])
-        clocks = [cells.name for cells in self._sample if holds_times_of_day(cells)]
+        others = self._sample.drop(columns[0], strict=False)
+        clocks = [cells.name for cells in others if holds_times_of_day(cells)]
         if len(columns) == 1 and len(clocks) == 1 and _are_repeated_days(times):
             columns = [columns[0], clocks[0]]
         if len(columns) == 1:

@@ -70,10 +70,10 @@ class RowSorter:
         needs_time_order = self.has_lags or self.has_delay
         found: list[tuple[Times, Direction]] = []
         notes = []
-        for column in reader.date_columns():
+        for column in reader.date_columns(besides=self.target):
             try:
-                if column != self.target:
-                    times = reader.read([column])
+                # A time of day, such as 18.00.00, may look like a date.
+                if (times := reader.read([column])).values.dtype != pl.Duration:
                     found.append((times, self._direction(times)))
             except InputError as error:
                 if needs_time_order:

@@ -29,7 +29,7 @@ def workbook(**sheets):
 
 
 def test_a_line_that_describes_the_series_need_not_be_taken_for_the_header():
-    above = [[], ["TEA", "Price of tea"], [], ["Frequency:", "daily"]]
+    above = [[], ["TEA", "Price of tea"], [], ["Frequency: daily"]]
     name = workbook(Sheet=[*above, ["day", "TEA"], *ROWS])
     with pytest.raises(InputError, match="`header_row`"):
         targets(name, "TEA")

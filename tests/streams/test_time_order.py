@@ -115,6 +115,7 @@ def test_a_date_and_a_time_of_day_make_one_time():
     with pytest.raises(InputError, match="Give `time='day,hr'`"):
         table(rows, lags=[24])
     dotted = rows.with_columns(pl.col("hr").cast(str).str.zfill(2) + ".00.00")
+    dotted = dotted.sample(fraction=1, shuffle=True, seed=0)
     for found in [table(rows, time=["day", "hr"], lags=[24]), table(dotted, lags=[24])]:
         assert found.frame["y lag 24"].to_list() == [*range(10), 9, *range(11, 36)]
 

@@ -1,6 +1,5 @@
 """What a run on a user's table keeps in its folder, asks again, and leaves out."""
 
-
 import numpy as np
 import polars as pl
 import pytest
