@@ -33,7 +33,7 @@ class Paragraph(NamedTuple):
 
 
 class Finding(NamedTuple):
-    """A few whole sentences on one subject. The first is the main one, and can stand alone."""
+    """Whole sentences on one subject. The first entry is the main point, and can stand alone."""
 
     sentences: Sequence[str]
     learner: str = ""

@@ -23,7 +23,7 @@ Layouts = dict[str, Callable[[], Layout]]
 """Figures by name, each as a function, so that a layout is computed only if it is drawn."""
 _MAX_LINE_LENGTH = 100
 _MAX_LEARNERS_IN_FULL = 3
-"""With findings on more learners than this, the terminal has only the first sentence of each."""
+"""With findings on more learners than this, the terminal has only the main point of each."""
 
 
 @dataclass(frozen=True, kw_only=True)

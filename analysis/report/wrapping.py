@@ -8,7 +8,7 @@ from rich.cells import cell_len, chop_cells
 
 from analysis.report.text import one_line
 
-_AFTER_SPACES = re.compile(r"(?<= )(?<!\d, )")
+_AFTER_SPACES = re.compile(r"(?<= )(?<![\d%], )")
 """This matches after each space, except one inside an interval such as "[1, 2]"."""
 _AFTER_PUNCTUATION = re.compile(r"(?<=[ _/:+])|(?<=\w-)")
 

@@ -152,7 +152,11 @@ def _draw_panel(ax: Axes, panel: Panel, layout: Layout, place: int) -> None:
     if layout.is_heat_map:
         ax.spines[:].set_visible(False)
         ax.tick_params(length=0)
-        for label in ax.get_xticklabels():
+        longest = max(len(name) for _, name in panel.x.names)
+        column_width = layout.width.beside(name for _, name in panel.y.names) / (panel.x.high + 0.5)
+        for label in (
+            ax.get_xticklabels() if layout.width.points(longest + 1) > column_width else []
+        ):
             label.set(rotation=45, horizontalalignment="right", rotation_mode="anchor")
 
 
@@ -166,5 +170,5 @@ def _set_ticks(axis: Axis, scale: Scale, layout: Layout) -> None:
         axis.set_major_formatter(_format_tick)
 
 
-def _format_tick(value: float, _position: int) -> str:
+def _format_tick(value: float, _position: float) -> str:
     return tick_text(value)

@@ -36,8 +36,7 @@ def _percentages(scale: Scale, values: ArrayLike) -> Floats:
     elif scale.is_log:
         places = np.log(np.where(places > 0, places, np.nan))
     low, high = places[-2:]
-    shares: Floats = (places[:-2] - low) / (high - low)
-    return 100 * shares.clip(-1e3, 1e3)
+    return np.asarray(100 * (places[:-2] - low) / (high - low)).clip(-1e5, 1e5)
 
 
 def percentage(scale: Scale, value: float) -> float:

@@ -146,7 +146,9 @@ def curves(
             for mark in _curve_marks(name, lines, styled[name], phase=(place + 0.5) / len(lines))
         ]
         y = (log and _log_scale(labels.y, lines)) or _linear_scale(labels.y, lines)
-        if beyond := sum(not ((y.low <= c.y) & (c.y <= y.high)).any() for c in lines.values()):
+        # A log axis leaves out zeros, so there only a curve that it wholly lacks is counted.
+        inside = [(y.low <= curve.y) & (curve.y <= y.high) for curve in lines.values()]
+        if beyond := sum(not (each.any() if y.is_log else each.all()) for each in inside):
             title = f"{title} ({beyond} off the scale)"
         x = scale_around(labels.x, *(mark.x.ravel() for mark in marks), is_log=log)
         drawn.append(Panel(title, x, y, marks))

@@ -117,7 +117,7 @@ def _tabular(arrangement: _Arrangement, rows: list[int], block: Block) -> list[s
 
 def _wrapped(text: str, room: int, declarations: str, position: str) -> str:
     """Return a box that is `room` characters wide, in which LaTeX breaks a text into lines."""
-    body = re.sub(r"(?<=\d,) (?=[\d$])", "~", paragraph(text))  # An interval stays on one line.
+    body = re.sub(r"(?<=[\d%],) (?=[\d$])", "~", paragraph(text))  # An interval stays on one line.
     if any(_length(word) > room for word in re.split(r"[-:/+_ ]", text)):
         body = r"\penalty500{}".join(map(escaped, text))
     points = room * _POINTS_PER_CHARACTER

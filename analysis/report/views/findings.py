@@ -18,7 +18,7 @@ from analysis.report.views.phrases import by_outcome, on, on_some, span, with_co
 from analysis.report.views.scores import Row, Scores
 from analysis.stats.intervals import CONFIDENCE, RELATIVE_FLOAT_ERROR
 from analysis.stats.loss_array import LossArray, average_rank
-from analysis.stats.steps import USAGE, total
+from analysis.stats.steps import total
 
 Side = Literal["better", "worse", "open"]
 
@@ -42,11 +42,17 @@ def _side_of_contrast(row: Row, prefix: str = "") -> Side:
     return _side(row.get(f"{prefix}relative_low"), row.get(f"{prefix}relative_high"))
 
 
-def _clause(side: Side, other: str, where: str) -> str:
-    """Return a clause, without its subject, on how a learner compares with another."""
-    if side == "open":
-        return f"cannot be told from {other}{where} on this evidence"
-    return f"{'beats' if side == 'better' else 'is worse than'} {other}{where}"
+def _clause(side: Side, other: str, where: str, ratio: str = "", loss: str = "loss") -> str:
+    """Return a clause, without its subject, on how a learner compares with another.
+
+    `ratio` is the learner's loss as a multiple of the other's, if that is known.
+    """
+    if side != "open":
+        size = f", with {ratio} times the {loss}" if ratio else ""
+        return f"{'beats' if side == 'better' else 'is worse than'} {other}{where}{size}"
+    if not ratio:
+        return f"is not shown to be better or worse than {other}{where}"
+    return f"has {ratio} times the {loss} of {other}{where}, with too little evidence of a gap"
 
 
 class Findings:
@@ -66,13 +72,13 @@ class Findings:
         for name in self._view.own_learners:
             progress, contrasts = progress_of(name), self._with_best_baselines(name)
             doubts = [*self._doubts(name, contrasts), *progress.doubts]
+            main = [self._against_the_mean(name), *self._against_the_best_baseline(contrasts)]
             sentences = [
-                self._against_the_mean(name),
-                *self._against_the_best_baseline(contrasts),
+                " ".join(main),
                 *self._examples_to_match(name),
                 *progress.sentences,
                 *self._against_other_prompts(name),
-                *self._cost(name),
+                *self._cost(name, contrasts),
                 *([f"Note that {'; '.join(doubts)}."] if doubts else []),
             ]
             findings.append(Finding(sentences, self._view.label(name)))
@@ -93,9 +99,8 @@ class Findings:
             size = span(map(number, sorted(ratios[dataset].mean for dataset in datasets)))
             if len(datasets) == 1:
                 size = interval(*ratios[datasets[0]][:3])
-            other = "it" if clauses else "the running mean"
-            clause = _clause(side, other, f" {on(view, datasets)}")
-            clauses.append(f"{clause}, with {size} times its {view.loss_name}")
+            where = f" {on(view, datasets)}"
+            clauses.append(_clause(side, "the running mean", where, size, view.loss_name))
         return f"{view.label(name)} {'; it '.join(clauses)}."
 
     def _with_best_baselines(self, name: str) -> dict[str, Row]:
@@ -115,11 +120,8 @@ class Findings:
             names = {view.label(rows[dataset]["against"]) for dataset in datasets}
             other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
             ratios = [_loss_ratio(self._losses[dataset], rows[dataset]) for dataset in datasets]
-            size = span(map(number, sorted(ratios)))
-            clause = _clause(side, other, on_some(view, datasets))
-            if all(np.isfinite(ratios)):
-                clause += f", {'though it has' if side == 'open' else 'with'} {size} times its loss"
-            clauses.append(clause)
+            size = span(map(number, sorted(ratios))) if np.isfinite(ratios).all() else ""
+            clauses.append(_clause(side, other, on_some(view, datasets), size))
         if clauses:
             yield f"It {'; it '.join(clauses)}."
         if is_the_mean:
@@ -141,8 +143,8 @@ class Findings:
         if needs:
             has = span(f"{count:,}" for count in sorted(count for count, _ in needs.values()))
             groups = by_outcome({dataset: text for dataset, (_, text) in needs.items()})
-            needed = listed(f"{text}{on_some(view, groups[text])}" for text in groups)
-            yield f"To match it at {has} examples, the best baseline needs {needed}."
+            needed = listed(f"{text} examples{on_some(view, groups[text])}" for text in groups)
+            yield f"To match its loss after {has} examples, the best baseline needs {needed}."
 
     def _against_other_prompts(self, name: str) -> Iterator[str]:
         view = self._view
@@ -159,18 +161,19 @@ class Findings:
         if clauses:
             yield f"With this prompt it {'; it '.join(clauses)}."
 
-    def _cost(self, name: str) -> Iterator[str]:
+    def _cost(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         view, model = self._view, self._view.data.learners[name].model
-        if not model or USAGE[0] not in view.steps.columns:
+        if not model or (steps := view.steps.filter(learner=name)).is_empty():
             return
-        steps = view.steps.filter(learner=name)
-        cost, predictions = steps.select(total("cost")).item(), counted(steps.height, "prediction")
-        if cost is not None:
-            least = "at least" if steps["cost"].has_nulls() else "about"
-            yield f"Its {predictions} cost {least} {dollars(cost)}."
-        elif steps.height:
-            why = "ran locally, and were not billed" if model.is_local else "have no known price"
-            yield f"Its {predictions} {why}."
+        what = "ran locally, unbilled" if model.is_local else "have no known price"
+        if (cost := steps.select(total("cost")).item()) is not None:
+            what = f"cost {'at least' if steps['cost'].has_nulls() else 'about'} {dollars(cost)}"
+        sides = {
+            _side_of_contrast(row, when) for row in contrasts.values() for when in ("", "final_")
+        }
+        if sides and "better" not in sides:
+            what += ", and show no gain over the best baseline, which costs next to nothing"
+        yield f"Its {counted(steps.height, 'prediction')} {what}."
 
     def _doubts(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         """Yield a clause for each reason to doubt the comparisons of a learner."""
@@ -227,17 +230,18 @@ class Findings:
             sentences.append(f"These are worse than it: {with_counts(view, counts['worse'])}.")
         return [Finding(sentences)]
 
-    def of_the_best(self, when: str) -> list[Finding]:
+    def of_the_best(self, when: str, more: Sequence[str]) -> list[Finding]:
         """Return the finding on which learner has the lowest loss, if several are ranked.
 
-        `when` is a phrase for the predictions that count, such as "over all steps".
+        `when` is a phrase for the predictions that count, such as "over all steps". The finding
+        ends with the study's `more` sentences.
         """
         view = self._view
         ranked = [d for d, ranking in view.rankings.items() if len(ranking.placements) > 1]
         leaders = {dataset: leader for dataset in ranked if (leader := view.leader(dataset))}
         if not leaders:
             return []
-        lowest = listed(
+        lowest = "; ".join(
             f"{view.label(name)} {on(view, datasets)}"
             for name, datasets in by_outcome(leaders).items()
         )
@@ -245,14 +249,12 @@ class Findings:
         if len(set(leaders.values())) > 1 and (ranks := self._average_ranks()):
             best = min(ranks.values())
             names = listed(view.label(name) for name in ranks if ranks[name] == best)
-            sentences.insert(
-                0, f"The best learner overall is {names}, with an average rank of {best:.1f}."
-            )
+            sentences.insert(0, f"By average rank, the best is {names} ({best:.1f}).")
         if shown := [d for d, leader in leaders.items() if self._beats_all(d, leader)]:
             sentences.append(f"That lead over all the others is significant{on_some(view, shown)}.")
         else:
             sentences.append("There is too little evidence that any learner beats all the others.")
-        return [Finding(sentences)]
+        return [Finding([*sentences, *more])]
 
     def _average_ranks(self) -> dict[str, float]:
         """Return the average rank of each learner that finished on every dataset."""

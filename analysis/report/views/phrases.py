@@ -39,10 +39,13 @@ def on_some(view: Scores, datasets: Collection[str]) -> str:
 
 
 def with_counts(view: Scores, counts: Mapping[str, int]) -> str:
-    """List learners with their numbers of datasets, as in "a and b on 7 of 7 datasets; c on 2"."""
-    total, phrases = len(view.datasets), []
+    """List learners with their numbers of datasets, as in "a and b on all 7 datasets; c on 2"."""
+    total = len(view.datasets)
+    phrases: list[str] = []
     for count, names in sorted(by_outcome(counts).items(), reverse=True):
-        where = f" on {count}" if phrases else f" on {count} of {total} datasets"
+        where = f" on {count}" if phrases else f" on {count} of the {total} datasets"
+        if count == total:
+            where = f" {on(view, view.datasets)}"
         phrases.append(listed(map(view.label, names)) + (where if total > 1 else ""))
     return "; ".join(phrases)
 

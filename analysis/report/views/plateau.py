@@ -124,7 +124,8 @@ class _PlateauView(StudyView):
                 figures=list(layouts),
             ),
             ranked_on="over all sizes",
-            overview=[*self._who_improves(), *self._best_at_the_end()],
+            more_on_the_best=self._best_at_the_end(),
+            overview=self._who_improves(),
             progress_of=self._progress,
             scoring=[
                 Sentence(
@@ -180,8 +181,8 @@ class _PlateauView(StudyView):
                 sentences.append(f"{opening}: {with_counts(self, counts)}.")
         return [Finding(sentences)]
 
-    def _best_at_the_end(self) -> list[Finding]:
-        """Return the finding on which learner has the lowest loss at the largest size."""
+    def _best_at_the_end(self) -> list[str]:
+        """Return any sentence on which learner has the lowest loss at the largest size."""
         leaders = {}
         for losses in self.loss_arrays:
             placements = losses.ranking([len(losses.steps) - 1]).placements
@@ -192,10 +193,8 @@ class _PlateauView(StudyView):
                 leaders[losses.dataset] = listed(map(self.label, first))
         if not leaders:
             return []
-        lowest = listed(f"{name}{on_some(self, d)}" for name, d in by_outcome(leaders).items())
-        return [
-            Finding([f"The lowest mean {self.loss_name} at the largest size is that of {lowest}."])
-        ]
+        lowest = "; ".join(f"{name}{on_some(self, d)}" for name, d in by_outcome(leaders).items())
+        return [f"At the largest size, the lowest is that of {lowest}."]
 
     def _brief_answer(self, losses: LossArray, learner: str) -> str:
         """Return a plateau's size, or the first words of any other answer."""

@@ -33,7 +33,8 @@ def prediction_layouts(view: Scores) -> Layouts:
 def _figure(view: Scores, learner: str, is_valid: pl.Expr) -> Layout:
     steps, label = view.steps.filter(is_valid, learner=learner), view.label(learner)
     features = view.data.comparators.truth if view.data.comparators else None
-    panels, legend = [], {}
+    panels = []
+    legend: dict[str, Style] = {}
     for (dataset,), rows in partition(steps, "dataset").items():
         title, x_label, x = view.label(dataset), "target", pl.col("target")
         known = None if features is None else features.filter(dataset=dataset)
@@ -62,7 +63,7 @@ def _figure(view: Scores, learner: str, is_valid: pl.Expr) -> Layout:
             title += f" ({beyond} off the scale)"
         panels.append(Panel(title, plots.scale_around(x_label, place), y, list(marks.values())))
     note = (
-        "Late ones had at least about half of the examples." if "prediction, late" in legend else ""
+        "Late ones are those of the last half of the run." if "prediction, late" in legend else ""
     )
     return plots.grid(
         plots.Labels(f"Predictions of {label}", note=note), panels, legend, view.width

@@ -97,11 +97,12 @@ class Verdicts:
             return f"{_SHORT_WORDS.get(word, word)} {_SHORT_LABELS.get(label, NOTHING)}"
 
         labels = "the paper's label, by R², which is weaker evidence."
+        asterisk = " * marks a verdict without probes." if len(self._evidence) > 1 else ""
         return [
             table(
                 lambda *key: f"{self.cell(*key)} ({self.label(*key)})",
                 f"Regret grows as t to the power α, which follows the verdict. After “at” is "
-                f"{_LEVEL}. Last is {labels}",
+                f"{_LEVEL}. Last is {labels}{asterisk}",
             ),
             table(lambda *key: f"{self.word(*key)} ({self.label(*key)})", f"Last is {labels}"),
             table(short, f"“?” is inconclusive. After the verdict, t, √t or ln is {labels}"),
@@ -203,7 +204,7 @@ class Verdicts:
             )
         scale = plots.scale_around("α", np.clip(ends, _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN))
         scale = scale._replace(names=[(0, "0"), (0.5, "½"), (1, "1")])
-        words = {each.judgement.verdict for each in self.assessments.values()}
+        drawn = [row.style for rows in panels.values() for row in rows.values() if not row.instead]
         labels = Labels(
             f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
             note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner has "
@@ -216,7 +217,7 @@ class Verdicts:
             view.labelled(dict.fromkeys(panels, scale)),
             [*map(view.label, view.plotted_learners)],
             view.width,
-            legend={word: style for word, style in VERDICT_STYLES.items() if word in words},
+            legend={word: style for word, style in VERDICT_STYLES.items() if style in drawn},
         )
 
     def heat_map(self) -> Layout:
