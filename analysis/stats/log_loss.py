@@ -27,7 +27,8 @@ def of_rows(rows: pl.DataFrame) -> Floats:
     error, cell = rows["error"].to_numpy(), rows["cell"].to_numpy()
     losses = np.full(rows.height, np.nan)
     if "error_rms" in rows.columns:
-        losses = of_point(error, rows["error_rms"].to_numpy(), rows["error_count"].to_numpy(), cell)
+        rms = rows["error_rms"].fill_nan(None).fill_null(1)  # With no example, nothing shows one.
+        losses = of_point(error, rms.to_numpy(), rows["error_count"].fill_null(0).to_numpy(), cell)
     if "std" in rows.columns:
         at = rows["std"].is_not_null().to_numpy()
         losses[at] = of_normal(error[at], rows["std"].to_numpy()[at], cell[at])

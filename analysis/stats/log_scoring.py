@@ -53,8 +53,8 @@ def with_earlier_errors(
     """Add to one learner's online steps the `EARLIER_ERRORS` of the points in the column `of`.
 
     They are of the latest half of the errors whose labels have arrived, given each dataset's delay
-    if it has one. Until there is an error, the size of the running mean, or failing that of the
-    point, stands for their root mean square. `steps` has `target` and `average`.
+    if it has one. Until there is an error, the size of the running mean stands for their root mean
+    square. `steps` has `target` and `average`.
     """
     rms, count = np.zeros(steps.height), np.zeros(steps.height, dtype=np.int64)
     numbered = steps.select(*QUESTION, error=pl.col(of) - pl.col("target")).with_row_index()
@@ -64,7 +64,7 @@ def with_earlier_errors(
         arrived = np.searchsorted(step[is_valid], step - delays.get(dataset, 0))
         count[at] = arrived - arrived // 2
         rms[at] = np.sqrt(_sums_of_latest_halves(error[is_valid] ** 2)[arrived] / count[at].clip(1))
-    rms = np.where(count > 0, rms, abs(steps["average"].fill_nan(steps[of]).to_numpy()))
+    rms = np.where(count > 0, rms, abs(steps["average"].to_numpy()))
     return steps.with_columns(
         pl.when(is_point(steps.columns, of=of)).then(values).alias(column_prefix(of) + name)
         for name, values in zip(EARLIER_ERRORS, map(pl.Series, (rms, count)), strict=True)

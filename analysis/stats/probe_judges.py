@@ -4,15 +4,16 @@ import math
 from abc import ABC, abstractmethod
 
 import polars as pl
+from polars.selectors import by_name
 
 from analysis.facts import Design
-from analysis.losses import Loss, loss_of
+from analysis.losses import LOSSES, Loss, loss_of
 from analysis.run_data import RunData
 from analysis.stats.histories import VERDICT_HISTORIES, first_judged, window_fills
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.pairs import Pairs, judge_pairs
-from analysis.stats.steps import loss_at
+from analysis.stats.steps import DISTRIBUTION, loss_at
 from analysis.stats.verdict import MIN_STEPS, Judgement
 
 MIN_SEEDS, MIN_LATE_STEPS = 8, 20
@@ -53,7 +54,9 @@ class ProbeJudge(ABC):
     def _late_steps(self, steps: pl.DataFrame) -> pl.DataFrame:
         """Return the last half of a learner's steps, with their questions and the limit."""
         late = steps.filter(pl.col("step") > (pl.max("step") + self._design.delay) / 2)
-        late = late.select("seed", "step", "prediction", "loss", pl.col("^(std|samples)$"))
+        late = late.select(
+            "seed", "step", "prediction", "loss", by_name(DISTRIBUTION, require_all=False)
+        )
         return late.join(self._limit.steps, on=["seed", "step"], maintain_order="left")
 
     def _examples_shown(self) -> pl.Expr:
@@ -104,8 +107,7 @@ class HeldOutJudge(ProbeJudge):
     def _variance_of_limit(self) -> float:
         """Return the variance of the limit's mean excess over the true function."""
         # The spread comes from the same steps, so a step affects both numerator and denominator.
-        power = math.log2(loss_of(2.0, self._loss) / loss_of(1.0, self._loss))
-        correction = self._means["excess"] * power / 2 * self._steps["surplus"]
+        correction = self._means["excess"] * self._power_of_scale() / 2 * self._steps["surplus"]
         influence = (self._steps["excess"] - correction).to_numpy()
         variance = float(influence.var(ddof=1) / len(influence))
         by_seed = self._steps.group_by("seed", maintain_order=True).mean()["excess"].to_numpy()
@@ -119,6 +121,10 @@ class HeldOutJudge(ProbeJudge):
     def _scale(self, spread: pl.Expr) -> pl.Expr:
         """Convert the targets' standard deviation to units of loss, or to 1 if it is zero."""
         return pl.when(spread > 0).then(loss_of(spread, self._loss)).otherwise(1.0)
+
+    def _power_of_scale(self) -> float:
+        """Return the power of the targets' standard deviation that `_scale` goes as."""
+        return math.log2(loss_of(2.0, self._loss) / loss_of(1.0, self._loss))
 
     def _loss_of(self, column: str, rows: pl.DataFrame, *, mirrored: bool = False) -> pl.Expr:
         """Return the loss of a column's predictions, at the target or at its mirror image."""
@@ -157,12 +163,25 @@ class HeldOutJudge(ProbeJudge):
             .filter(2 * pl.col("len") >= pl.max("len"))
             .sort("seed")
         )
+        growth = (last - delay) / short_examples
+        return self._judge_seeds(by_seed, probes, steps, growth=growth, first=first)
+
+    def _judge_seeds(
+        self,
+        by_seed: pl.DataFrame,
+        probes: pl.DataFrame,
+        steps: pl.DataFrame,
+        *,
+        growth: float,
+        first: int,
+    ) -> Judgement | None:
+        """Judge each seed's mean `short` and `long` excess, with the long's `len` and `largest`."""
         if by_seed.height < MIN_SEEDS:
             return None
         pairs = Pairs(
             short=by_seed["short"].to_numpy(),
             long=by_seed["long"].to_numpy(),
-            growth=(last - delay) / short_examples,
+            growth=growth,
             largest=by_seed["largest"].to_numpy().max(),
             predictions=int(by_seed["len"].sum()),
             rounding=self._means["rounding"],
@@ -170,7 +189,7 @@ class HeldOutJudge(ProbeJudge):
             limit_margin=abs(self._means["margin"]),
             has_noise=bool(probes["truth_std"][0]),
         )
-        judgement = judge_pairs([pairs], first_step=first, last_step=last)
+        judgement = judge_pairs([pairs], first_step=first, last_step=probes["last_step"][0])
         claims_learning = judgement.verdict in ("sublinear", "slow")
         if claims_learning and self._steps_contradict(pairs, steps):
             return None
@@ -216,6 +235,75 @@ class HeldOutJudge(ProbeJudge):
             excess=pl.col("loss") - pl.col("limit_loss"),
         )
         return LearningCurve(rows, final_examples=rows["examples"][0], evidence="steps")
+
+
+class StreamJudge(HeldOutJudge):
+    """Judges a learner by its log loss on whole streams, with seeds as the replicates.
+
+    Each seed's early steps are set against its late ones. Nats need no scaling from seed to seed.
+    """
+
+    def _scale(self, spread: pl.Expr) -> pl.Expr:
+        return pl.lit(1.0)
+
+    def _power_of_scale(self) -> float:
+        return 0.0
+
+    def _scaled_excess(self, rows: pl.DataFrame, *, over: str) -> pl.Expr:
+        """Return the excess loss. One that came with no prediction is known only at the target."""
+        observed = zero_if_float_error(pl.col("loss") - self._loss_of(over, rows), self._limit)
+        if "log" not in rows.columns:
+            return super()._scaled_excess(rows, over=over)
+        mirrored = super()._scaled_excess(rows, over=over)
+        return pl.when(pl.col("log").is_null()).then(mirrored).otherwise(observed)
+
+    def _late_steps(self, steps: pl.DataFrame) -> pl.DataFrame:
+        # Hedge's steps have only the loss of its mixture, so no step is scored again.
+        return super()._late_steps(steps).with_columns(log="loss")
+
+    def _judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
+        delay, window = self._design.delay, self._design.window
+        last = probes["last_step"][0] - delay
+        if first_judged(last, window) is None:
+            return None
+        # The early steps are the first doubling of the range and the late ones the last, or else
+        # its two halves. Under a power law, their means are in the ratio of any two such steps.
+        first = max(last // 8, window if window and window_fills(last, window) else 0)
+        ratio, examples = min(math.sqrt(last / first), 2), pl.col("step") - delay
+        is_early = (examples > first) & (examples <= round(first * ratio))
+        is_late = examples > round(last / ratio)
+        excess = self._scaled_excess(probes, over="online" if self._online else "truth")
+        late = pl.col("excess").filter(is_late)
+        by_seed = (
+            probes.filter(pl.len().over("seed") == last)
+            .select("seed", "step", excess=excess - self._limit_excess)
+            .group_by("seed")
+            .agg(
+                short=pl.col("excess").filter(is_early).mean(),
+                long=late.mean(),
+                len=late.len(),
+                largest=late.max(),
+            )
+            .sort("seed")
+        )
+        growth = probes.select(examples.filter(is_late).mean() / examples.filter(is_early).mean())
+        return self._judge_seeds(by_seed, probes, steps, growth=growth.item(), first=first + delay)
+
+    def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:
+        over_limit = self._scaled_excess(probes, over="online" if self._online else "truth")
+        # The steps are averaged over the last half, the quarter before it, and so on.
+        halvings = (pl.max("examples") / pl.col("examples")).log(2).floor()
+        rows = (
+            probes.select(
+                *("seed", "query"),
+                examples=pl.mean("examples").over(halvings).round().cast(pl.Int64),
+                loss=self._scaled_excess(probes, over="truth"),
+                excess=over_limit - self._limit_excess,
+            )
+            .group_by("seed", "query", "examples", maintain_order=True)
+            .agg(pl.mean("loss", "excess"), row=pl.lit(None, pl.Int64))
+        )
+        return LearningCurve(rows, int(rows["examples"].to_numpy().max()), evidence="probes")
 
 
 class TableJudge(ProbeJudge):
@@ -297,14 +385,20 @@ class TableJudge(ProbeJudge):
 
 
 def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[str, ProbeJudge]:
-    """Return a judge for each dataset that has a comparator, enough steps, and no drift."""
+    """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
+
+    Under the log loss a table has none: it has no further streams, and a step that is asked again
+    with fewer examples has no earlier errors.
+    """
     comparators, judges = data.comparators, dict[str, ProbeJudge]()
     if comparators is None or not comparators.can_judge_probes:
         return judges
     for dataset, limit in limits.items():
         info, rule = data.datasets[dataset], comparators.rules[dataset]
-        if limit.steps.height >= MIN_STEPS and not info.has_drift:
-            judge = TableJudge if info.is_table else HeldOutJudge
+        judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
+        if LOSSES[loss].is_code_length:
+            judge = None if info.is_table else StreamJudge
+        if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
             online = rule.learner if rule.kind == "online" else ""
             judges[dataset] = judge(limit, info.design, loss, online=online)
     return judges

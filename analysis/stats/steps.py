@@ -99,11 +99,14 @@ def average_loss(rows: pl.DataFrame, loss: Loss) -> pl.Series:
 
 
 def replace_invalid(rows: pl.DataFrame, *, of: str = "prediction") -> pl.DataFrame:
-    """Replace each NaN prediction in column `of` by the running mean, with its distribution."""
+    """Replace each NaN prediction in column `of` by the running mean, with its distribution.
+
+    Before any example there is no mean, and zero is used.
+    """
     is_valid, prefix = pl.col(of).is_not_nan().fill_null(True), column_prefix(of)
     if rows.select(is_valid.all()).item():
         return rows
-    replaced = {of: pl.col(of).fill_nan(pl.col("average"))}
+    replaced = {of: pl.col(of).fill_nan(pl.col("average").fill_nan(0))}
     for name in (*DISTRIBUTION, *EARLIER_ERRORS):
         if prefix + name in rows.columns:
             of_average = f"average_{name}" if f"average_{name}" in rows.columns else None
@@ -169,13 +172,17 @@ def with_regret(
 ) -> pl.DataFrame:
     """Add the comparator's loss, and cumulative regret up to each stream's first missing step.
 
-    Each learner's rows must be contiguous in `steps`, as `score` returns them.
+    Each learner's rows must be contiguous in `steps`, as `score` returns them. A step with no
+    examples adds to regret only if both the learner and the comparator were asked it.
     """
     stream = ("dataset", "seed")
-    positions = questions.select(*QUESTION, position=pl.col("step").rank("ordinal").over(stream))
+    has_examples = pl.col("average").is_not_nan()
+    position = has_examples.cum_sum().over(stream, order_by="step")
+    positions = questions.select(*QUESTION, "average", position=position)
     positions = join_on_question(comparator, positions, how="left")
-    regret = (pl.col("loss") - pl.col("comparator_loss")).cum_sum().over(stream, order_by="step")
-    unbroken = pl.col("step").rank("ordinal").over(stream) == pl.col("position")
+    excess = (pl.col("loss") - pl.col("comparator_loss")).fill_null(0)
+    regret = excess.cum_sum().over(stream, order_by="step")
+    unbroken = (position == pl.col("position")) & pl.col("comparator").is_not_null()
     added = pl.concat(
         join_on_question(positions, each).select(
             "comparator", "comparator_loss", cumulative_regret=pl.when(unbroken).then(regret)

@@ -101,7 +101,8 @@ def _mix(
 
 def _forecasts(steps: pl.DataFrame) -> Forecasts:
     """Return one learner's distributions on one stream, each less its target."""
-    samples = steps.select(pl.coalesce(pl.col("^samples$"), pl.concat_list("prediction")))
+    point = pl.concat_list(pl.col("prediction").fill_null(np.nan))
+    samples = steps.select(pl.coalesce(pl.col("^samples$"), point))
     values, std = samples.to_series(), np.zeros(steps.height)
     are_draws = np.ones(steps.height, dtype=bool)
     if "quantiles" in steps.columns and steps["quantiles"].count():

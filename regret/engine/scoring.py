@@ -26,7 +26,11 @@ def ready_to_score(data: RunData, loss: Loss) -> RunData:
         predictions = data.predictions.drop(EARLIER_ERRORS, strict=False)
         return replace(data, predictions=predictions, probes=probes)
 
-    data = replace(data, questions=data.questions.with_columns(cell=_cell(data)))
+    data = replace(
+        data,
+        questions=data.questions.with_columns(cell=_cell(data)),
+        probes=streams_ready_to_score(probes, data),
+    )
     if not _is_online(data):
         _require_held_back_errors(data, loss)
         return data
@@ -36,12 +40,8 @@ def ready_to_score(data: RunData, loss: Loss) -> RunData:
         with_earlier_errors(join_on_question(targets, rows), _delays(data))
         for rows in partition(data.predictions, "learner").values() or [data.predictions]
     ]
-    return replace(
-        data,
-        questions=questions,
-        predictions=pl.concat(predictions).drop("target", "average"),
-        probes=streams_ready_to_score(probes, data),
-    )
+    scorable = pl.concat(predictions).drop("target", "average")
+    return replace(data, questions=questions, predictions=scorable)
 
 
 def check_scorable(data: RunData, loss: Loss) -> None:

@@ -176,8 +176,13 @@ class Client:
     def _http_transport(self, longest_prompt: int) -> Backend:
         from regret.llm.providers.transport import Transport  # aiohttp is slow to import.
 
-        max_prices = self.costs.max_router_prices()
-        return Transport(self.learner, longest_prompt=longest_prompt, max_prices=max_prices)
+        return Transport(
+            self.llm,
+            system=self.learner.prompt.system,
+            is_scored=self.learner.is_scored,
+            longest_prompt=longest_prompt,
+            max_prices=self.costs.max_router_prices(),
+        )
 
     async def close(self) -> None:
         """Close the backend, if one was created."""

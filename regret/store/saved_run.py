@@ -18,7 +18,7 @@ from streams.stream import Stream
 
 FACTS_DOCUMENT = "record/run"
 _FRAMES = ("questions", "predictions", "replies", "probes")
-_ARRAYS = ("X", "y", "known", "truth")
+_ARRAYS = ("X", "y", "known", "truth", "steps")
 
 
 @dataclass(frozen=True)

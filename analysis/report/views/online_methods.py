@@ -9,6 +9,7 @@ from analysis.report.prose import PAPER_CITATION, Paragraph, Sentence, listed
 from analysis.run_data import ComparatorRule
 from analysis.stats.limit import LimitKind
 from analysis.stats.pairs import STABLE_FLAT_SEEDS, STABLE_WIDTH
+from analysis.stats.probes import WHOLE_STREAM
 from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW
 
 _RULE_DESCRIPTIONS = {
@@ -182,7 +183,16 @@ def _probe_sentences(
         )
     ]
     on_a_table = pl.col("dataset").is_in(list(tables))
-    if not (held_out := used.filter(~on_a_table)).is_empty():
+    if (probes["history"] == WHOLE_STREAM).any():
+        seeds = _range_text(used.group_by("dataset", "learner").agg(pl.n_unique("seed"))["seed"])
+        sentences.append(
+            Sentence(
+                f"A curve's probes are every step of {seeds} seeds, counted from the run's first, "
+                "and α compares each seed's mean excess over the early and the late steps of the "
+                "verdict's range"
+            )
+        )
+    elif not (held_out := used.filter(~on_a_table)).is_empty():
         ranges = judged.select("dataset", "learner", "verdict_from", "verdict_to")
         is_judged = (pl.col("step") == pl.col("verdict_from")) | (
             pl.col("step") == pl.col("verdict_to")

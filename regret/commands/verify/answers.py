@@ -13,7 +13,7 @@ from analysis.facts import LearnerInfo
 from analysis.report.prose import listed
 from analysis.report.text import counted
 from analysis.run_data import PROBES
-from analysis.stats.steps import QUESTION, partition
+from analysis.stats.steps import DISTRIBUTION, QUESTION, partition
 from regret.commands.report import LoadedRun
 from regret.commands.verify import rebuilding
 from regret.commands.verify.comparing import first_place, key_columns, mismatches
@@ -234,6 +234,8 @@ def _probes_of(name: str, probes: pl.DataFrame) -> Iterator[pl.DataFrame]:
     if "online" in probes.columns:
         answered = probes.filter(online_name=name)
         for rows in partition(answered, "dataset", "learner", "history").values():
-            spreads = rows.select(pl.col("^online_(std|samples)$").name.replace("online_", ""))
+            spreads = rows.select(
+                pl.col(f"^online_({'|'.join(DISTRIBUTION)})$").name.replace("online_", "")
+            )
             rows = rows.with_columns(learner="online_name", prediction="online")
             yield rows.select(*PROBES).hstack(spreads)

@@ -13,14 +13,15 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
+from regret.config.llm import LLM
 from regret.config.providers import ROUTER
 from regret.config.secrets import masked, resolved, secret_values
 from regret.llm.errors import FatalError, RetryableError, UnreachableError
-from regret.llm.learner import LLMLearner
 from regret.llm.model_identity import weights_in_listing
 from regret.llm.params import RequestParams, routing_field
 from regret.llm.providers.backend import Call
 from regret.llm.providers.http_errors import classify
+from regret.llm.providers.token_scores import scores_in_echo
 from regret.llm.providers.wire import (
     ECHO_FIELDS,
     WIRES,
@@ -30,7 +31,6 @@ from regret.llm.providers.wire import (
     error_in_body,
 )
 from regret.llm.reply import UNFINISHED, Reply
-from regret.llm.token_scores import scores_in_echo
 from streams.errors import InputError, setting
 
 _CONNECT_SECONDS = 10
@@ -46,10 +46,15 @@ class Transport:
     """The backend for a model behind an HTTP server. It removes secrets from all it returns."""
 
     def __init__(
-        self, learner: LLMLearner, *, longest_prompt: int, max_prices: dict[str, str]
+        self,
+        llm: LLM,
+        *,
+        system: str,
+        is_scored: bool,
+        longest_prompt: int,
+        max_prices: dict[str, str],
     ) -> None:
-        llm, system = learner.llm, learner.prompt.system
-        self._echo_fields = ECHO_FIELDS if learner.is_scored else {}
+        self._echo_fields = ECHO_FIELDS if is_scored else {}
         self._llm, self._system, self._wire = llm, system, WIRES[llm.provider.wire]
         user_fields, self._max_prices = resolved(llm.further_fields), max_prices
         self._is_router, self._routing_field = llm.provider.vendor == ROUTER, routing_field(llm)

@@ -9,6 +9,7 @@ import polars as pl
 from analysis.facts import DatasetInfo, Message
 from analysis.run_data import PREDICTIONS, ComparatorRule, Comparators, RuleKind, RunData
 from analysis.stats.comparators import best_fitted, best_online
+from analysis.stats.log_scoring import cell_widths
 from regret.config.simulate import ONLINE_PREFIX, SimulateSettings
 from regret.config.specs import LearnerSpec
 from regret.engine.cases import Cases
@@ -41,7 +42,6 @@ _FLEXIBLE = (
 )
 """These learners can approximate any function, so the true function stands for their limit."""
 _EXPENSIVE_MILLISECONDS = 10
-_MAX_POLYNOMIAL_TERMS, _MAX_POLYNOMIAL_CELLS = 2_000, 30_000_000
 
 
 def rule_for(dataset: DatasetInfo, settings: SimulateSettings) -> ComparatorRule:
@@ -92,6 +92,7 @@ class ComparatorSearch:
         self._first_steps = dict(
             saved.data.questions.group_by("dataset").agg(pl.min("step")).rows()
         )
+        self._cells = cell_widths(saved.data.datasets, saved.data.questions)
         self._notes: list[str] = []
         self._ready = [pl.DataFrame(schema=PREDICTIONS)]
         """Predictions that need no fit: the true function's, and stored ones."""
@@ -137,13 +138,15 @@ class ComparatorSearch:
             for name in [rule.learner] if rule.learner else self._affordable(streams):
                 entry = catalog.CATALOG.get(name)
                 is_expensive = bool(entry and entry.milliseconds >= _EXPENSIVE_MILLISECONDS)
-                self.candidates.append(Candidate(streams[0].dataset, name, folds, is_expensive))
+                dataset = streams[0].dataset
+                self.candidates.append(
+                    Candidate(dataset, name, folds, is_expensive, cell=self._cells[dataset])
+                )
 
     def _affordable(self, streams: Sequence[Stream]) -> list[str]:
         """Return the catalog's candidates, less those that cost too much on streams this large."""
         rows, width = (max(stream.X.shape[axis] for stream in streams) for axis in (0, 1))
-        terms = (width + 1) * (width + 2) // 2
-        is_too_wide = terms > _MAX_POLYNOMIAL_TERMS or terms * rows > _MAX_POLYNOMIAL_CELLS
+        is_too_wide = catalog.is_too_large_for_poly(rows, width)
         max_rows = {n: e.candidate_rows for n, e in catalog.CATALOG.items() if e.candidate_rows}
         left_out = [n for n in max_rows if rows > max_rows[n] or (n == "poly" and is_too_wide)]
         if left_out:
@@ -249,7 +252,7 @@ class ComparatorSearch:
             streams = [stream for stream in self._saved.streams if stream.dataset == dataset]
             folds = _folds(streams, cross_fitted=self._rules[dataset].kind != "cross-fitted")
             if name not in self._stored_own:
-                candidates.append(Candidate(dataset, name, folds, is_expensive=False))
+                candidates.append(Candidate(dataset, name, folds, False, cell=self._cells[dataset]))
             elif (fits := self._stored_fits(name, folds)) is not None:
                 frames.append(fits)
         await self._fit(candidates, runner)
@@ -302,8 +305,10 @@ def _true_function(stream: Stream) -> pl.DataFrame:
 
 def _predictions_of(candidate: Candidate) -> pl.DataFrame:
     folds = candidate.folds
-    seeds = np.repeat([fold.case.stream.seed for fold in folds], [len(fold.rows) for fold in folds])
-    steps = np.concatenate([fold.rows for fold in folds])
+    seeds = np.repeat(
+        [fold.case.stream.seed for fold in folds], [len(fold.steps) for fold in folds]
+    )
+    steps = np.concatenate([fold.steps for fold in folds])
     predictions = np.concatenate(candidate.predictions)
     return _as_frame(candidate.dataset, pl.Series(seeds), candidate.name, steps, predictions)
 

@@ -10,6 +10,7 @@ import polars as pl
 
 from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory
 from analysis.stats.probe_judges import MIN_LATE_STEPS, MIN_SEEDS
+from analysis.stats.probes import WHOLE_STREAM
 from analysis.stats.steps import QUESTION
 from regret.engine.cases import Cases
 from regret.questions import Case, Questions
@@ -17,7 +18,7 @@ from streams.stream import Ints, Source, Stream
 
 _MAX_ROWS = 10_000_000
 """The maximum number of examples that are drawn for one dataset's probes, over all seeds."""
-_MAX_LATE_STEPS = 3200
+_MAX_LATE_STEPS, _MAX_STREAM_STEPS = 3200, 1_000_000
 _MIN_LADDER_SIZE, _MIN_LONG_LADDER_SIZE, _MAX_LONG_LADDER_SIZE = 8, 2, 4000
 
 CasesByHistory = dict[str, list[Case]]
@@ -156,6 +157,46 @@ def _held_out_case(
 
 
 @dataclass(frozen=True, kw_only=True)
+class FurtherSeeds:
+    """Probes for synthetic data under the log loss. A unit is a seed, with all of its steps.
+
+    A model scores them in one pass, and a point learner needs them all for its earlier errors.
+    """
+
+    source: Source
+    first_seed: int
+    horizon: Horizon
+    min_units = MIN_SEEDS
+    queries, ladder_questions = 1, 0
+    ladder_choices = ()
+
+    @property
+    def examples(self) -> int:
+        return self.horizon.last_step - self.horizon.delay
+
+    @property
+    def questions(self) -> int:
+        return self.examples
+
+    @property
+    def max_units(self) -> int:
+        return max(_MAX_STREAM_STEPS // self.examples, self.min_units)
+
+    def with_ladder(self, units: int) -> Self:
+        return self
+
+    def cases(self, units: range) -> CasesByHistory:
+        seeds = [self.first_seed + unit for unit in units]
+        return {WHOLE_STREAM: _whole_streams(self.source, seeds, self.horizon)}
+
+
+def _whole_streams(source: Source, seeds: Sequence[int], horizon: Horizon) -> list[Case]:
+    """Return a case for each seed, which asks every step of its stream."""
+    questions = Questions.online(horizon.last_step, horizon.delay, horizon.window)
+    return [Case(source.online(seed, horizon.last_step + 1), questions) for seed in seeds]
+
+
+@dataclass(frozen=True, kw_only=True)
 class LateSteps:
     """Probes for a table. A unit is a step from the last half of a stream.
 
@@ -265,6 +306,8 @@ def cases_of_saved_probes(
         ]
     if source is None:
         return []
+    if probes["history"][0] == WHOLE_STREAM:
+        return _whole_streams(source, [seed for seed, _ in by_seed], horizon)
     queries = int(probes["query"].to_numpy().max()) + 1
     return [
         _held_out_case(source, seed, [step - horizon.delay for step in steps], queries, horizon)

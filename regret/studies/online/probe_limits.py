@@ -4,6 +4,7 @@ import math
 from collections import Counter
 from dataclasses import dataclass
 
+from analysis.losses import LOSSES
 from analysis.stats.histories import MIN_GROWTH, VERDICT_HISTORIES, first_judged, window_fills
 from analysis.stats.probe_judges import MIN_LATE_STEPS
 from analysis.stats.verdict import MIN_STEPS
@@ -42,21 +43,23 @@ class ProbeLimits:
         return min(max(self._max_probes(entry) // (16 * questions), 1), limit)
 
     def rounds(
-        self, job: AnyJob, design: ProbeDesign, *, steps: int
+        self, job: AnyJob, design: ProbeDesign, *, steps: int, cost: int | None = None
     ) -> tuple[ProbeDesign, list[range]]:
         """Return the design, with any ladder that it can afford, and its units for each round.
 
-        The learner had `steps` on the dataset.
+        The learner had `steps` on the dataset. A unit counts towards its limit as its number of
+        predictions, or as `cost` if that is given.
         """
         entry, per_unit = job.entry, design.questions * design.queries
-        units = self._max_probes(entry) // per_unit
+        cost = cost or per_unit
+        units = self._max_probes(entry) // cost
         if entry.is_billed:
             units = min(units, design.max_units)
             first, growth = max(design.min_units, _FIRST_BILLED_ROUND // per_unit), BILLED_GROWTH
-            if units > design.min_units and entry.info.model:
+            if units > design.min_units and entry.info.model and not entry.info.model.is_scored:
                 rounds = len(rounds_up_to(units, first=first, growth=growth))
                 for_probes = self._max_probes(entry) - _TRUNCATION_TESTS_PER_ROUND * rounds
-                units = max(min(units, for_probes // per_unit), design.min_units)
+                units = max(min(units, for_probes // cost), design.min_units)
         else:
             first = max(2 * design.min_units, _FIRST_UNBILLED_ROUND // per_unit)
             growth = UNBILLED_GROWTH
@@ -68,6 +71,13 @@ class ProbeLimits:
         if units < design.min_units:
             return design, []
         return design, rounds_up_to(units, first=first, growth=growth)
+
+    def require(self, entry: AnyEntry, cost: int) -> None:
+        """Raise `InputError` if the user's limit for a learner is above zero but below `cost`."""
+        samples = entry.info.model.samples if entry.info.model else 1
+        option, given = ("settle", self.settle) if entry.is_billed else ("probes", self.probes)
+        if given and given < cost * samples:
+            raise InputError(f"{entry.name} needs {setting(option, cost * samples)} or more.")
 
     def _max_probes(self, entry: AnyEntry) -> int:
         """Return the maximum number of probes for this learner on one dataset."""
@@ -141,6 +151,13 @@ def _check_study_can_be_probed(plan: Plan[SimulateSettings]) -> None:
         )
     if settings.drift:
         raise InputError(f"{option} does not apply under drift, where a query's time matters.")
+    if all(info.has_groups for info in plan.saved.data.datasets.values()):
+        raise InputError(f"{option} does not apply to groups, which are judged by their own steps.")
+    if LOSSES[settings.loss].is_code_length and not settings.has_synthetic_data:
+        raise InputError(
+            f"{option} does not apply to a table under {setting('loss', settings.loss)}, where "
+            "probes are further streams. Its verdict comes from its own steps."
+        )
     if max(len(case.questions) for case in plan.cases) < MIN_STEPS:
         raise InputError(f"{option} needs {MIN_STEPS} steps, the fewest that get a verdict.")
     if settings.has_synthetic_data:

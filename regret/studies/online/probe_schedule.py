@@ -7,12 +7,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from analysis.facts import Message
+from analysis.losses import LOSSES
 from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory, first_judged, window_fills
 from analysis.stats.verdict import MIN_STEPS
 from regret.config.simulate import SimulateSettings
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import AnyJob
+from regret.engine.jobs.llm import LLMJob
 from regret.studies.online.probe_designs import (
+    FurtherSeeds,
     HeldOut,
     Horizon,
     LateSteps,
@@ -52,6 +55,12 @@ class ProbeSchedule:
             self._streams[stream.dataset].append(stream)
         self._has_own_learners = any(not job.entry.info.is_baseline for job in jobs)
         self._seeds = sorted({stream.seed for stream in plan.saved.streams})
+        self._probes_streams = LOSSES[plan.settings.loss].is_code_length
+        for name, info in self._datasets.items():
+            if self._probes_streams and not info.is_table:
+                for job in jobs:
+                    cost = FurtherSeeds.min_units * self._cost_of_a_stream(job, name)
+                    self._limits.require(job.entry, cost)
 
     def curve(self, job: AnyJob, dataset: str, *, steps: int | None = None) -> ProbedCurve | None:
         """Plan a learner's probes on a dataset, or return None if it can have none.
@@ -64,18 +73,38 @@ class ProbeSchedule:
             steps = all_steps
         elif steps != all_steps and not info.is_table:
             steps = int(steps * _CONTEXT_MARGIN)
-        # Under drift the time of a query matters, so none can be held out.
-        if steps < MIN_STEPS or info.has_drift:
+        # Under drift the time of a query matters, so none can be held out. Groups are judged by
+        # their own steps, with the groups as the replicates.
+        if steps < MIN_STEPS or info.has_drift or info.has_groups:
             return None
-        has_long_ladder = self._has_own_learners and job.entry.info.is_baseline
-        if info.is_table:
+        has_long_ladder, cost = self._has_own_learners and job.entry.info.is_baseline, None
+        if self._probes_streams:
+            design, cost = self._further_seeds(dataset, steps), self._cost_of_a_stream(job, dataset)
+        elif info.is_table:
             design = self._late_steps(streams, steps, has_long_ladder=has_long_ladder)
         else:
             design = self._held_out(job, dataset, steps, has_long_ladder=has_long_ladder)
         if design is None:
             return None
-        design, rounds = self._limits.rounds(job, design, steps=steps * len(streams))
+        design, rounds = self._limits.rounds(job, design, steps=steps * len(streams), cost=cost)
         return ProbedCurve(job, dataset, design, rounds) if rounds else None
+
+    def _further_seeds(self, dataset: str, steps: int) -> ProbeDesign | None:
+        """Design the log loss's probes, or return None for a table or a window that fills late."""
+        delay, window = self.settings.delay, self.settings.window
+        if self._datasets[dataset].is_table or first_judged(steps, window) is None:
+            return None
+        return FurtherSeeds(
+            source=self._sources[dataset],
+            first_seed=self._streams[dataset][0].seed,
+            horizon=Horizon(steps + delay, delay, window),
+        )
+
+    def _cost_of_a_stream(self, job: AnyJob, dataset: str) -> int:
+        """Return what one whole stream counts towards a learner's limit: requests, or steps."""
+        if isinstance(job, LLMJob):
+            return job.requests_per_stream(dataset)
+        return self.settings.steps - self.settings.delay
 
     def _held_out(
         self, job: AnyJob, dataset: str, steps: int, *, has_long_ladder: bool

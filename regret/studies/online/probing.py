@@ -13,12 +13,13 @@ from analysis.run_data import PROBES, RunData
 from analysis.stats.limit import comparator_limits
 from analysis.stats.loss_array import MAX_INVALID_SHARE, largest_complete_block
 from analysis.stats.probe_judges import ProbeJudge, probe_judges
-from analysis.stats.probes import score_probes, usable_probes
+from analysis.stats.probes import WHOLE_STREAM, score_probes, usable_probes
 from analysis.stats.steps import DISTRIBUTION, QUESTION, partition, score
 from regret.config.simulate import SimulateSettings
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import AnyJob
 from regret.engine.run import Run
+from regret.engine.scoring import streams_ready_to_score
 from regret.questions import Case
 from regret.studies.online.probe_cache import ProbeCache
 from regret.studies.online.probe_designs import CasesByHistory, as_probes
@@ -53,7 +54,7 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
         run.checkpointer.save_probes(probes, [])
         return replace(data, probes=probes)
 
-    prober = _Prober(schedule, run)
+    prober = _Prober(schedule, run, data)
     while curves and not runner.interrupted:
         # Free probes are soon asked again from the store, and saving many of them is slow.
         if not prober.probes or any(curve.job.is_billed for curve in curves):
@@ -109,8 +110,8 @@ def _needs_more(
 class _Prober:
     """Asks each curve its next round of probes, and keeps the answers."""
 
-    def __init__(self, schedule: ProbeSchedule, run: Run) -> None:
-        self._schedule, self._run = schedule, run
+    def __init__(self, schedule: ProbeSchedule, run: Run, data: RunData) -> None:
+        self._schedule, self._run, self._data = schedule, run, data
         online = schedule.settings.online_comparator
         self._online_comparator = next((job for job in run.jobs if job.name == online), None)
         self.probes: dict[tuple[object, ...], pl.DataFrame] = {}
@@ -130,6 +131,8 @@ class _Prober:
             drawn = self._draw_next_rounds([each for each in batch if each.job not in self.failed])
             for history, cases in drawn.items():
                 answers = await self._ask(batch, history, cases)
+                if history == WHOLE_STREAM:
+                    answers = streams_ready_to_score(answers, self._data)
                 for key, rows in partition(answers, "dataset", "learner").items():
                     earlier = self.probes.get(key, rows.clear())
                     self.probes[key] = pl.concat([earlier, rows], how="diagonal")

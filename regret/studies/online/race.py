@@ -21,16 +21,20 @@ FOLDS = 5
 
 @dataclass(frozen=True)
 class Fold:
-    """One fit of a candidate, as a case whose queries are these `rows` of the stream."""
+    """One fit of a candidate, as a case whose queries are these `steps` of the stream."""
 
     case: Case
-    rows: Ints
+    steps: Ints
+
+
+def _steps(stream: Stream, rows: Ints) -> Ints:
+    return rows if stream.steps is None else stream.steps[rows]
 
 
 def in_sample_fold(stream: Stream) -> Fold:
     """Return one fit to all of a stream's examples, which predicts those same examples."""
     rows = np.arange(len(stream.y))
-    return Fold(_fit_case(stream, rows, examples=len(rows), first_query=0), rows)
+    return Fold(_fit_case(stream, rows, examples=len(rows), first_query=0), _steps(stream, rows))
 
 
 def cross_fitted_folds(stream: Stream) -> list[Fold]:
@@ -40,7 +44,7 @@ def cross_fitted_folds(stream: Stream) -> list[Fold]:
         held_out, kept = rows[fold::FOLDS], rows[rows % FOLDS != fold]
         order = np.concatenate([kept, held_out])
         case = _fit_case(stream, order, examples=len(kept), first_query=len(kept))
-        folds.append(Fold(case, held_out))
+        folds.append(Fold(case, _steps(stream, held_out)))
     return folds
 
 
@@ -64,6 +68,8 @@ class Candidate:
     """False if its fits are so quick that all of them are made in the first round."""
     predictions: list[Floats] = field(default_factory=list)
     """The predictions of each fold that has been fitted. Folds are fitted in order."""
+    cell: float = 0.0
+    """The width of the target's rounding cell, which the log loss needs."""
     is_beaten: bool = False
     is_stuck: bool = False
     """True if a fit failed or was interrupted, so that the candidate cannot finish in this run."""
@@ -79,7 +85,7 @@ class Candidate:
         """Sum the loss of the fitted folds from `first_step` on. A NaN makes it infinite."""
         errors, seeds = [np.empty(0)], [np.empty(0)]
         for fold, predictions in zip(self.folds, self.predictions, strict=False):
-            stream, is_scored = fold.case.stream, fold.rows >= first_step
+            stream, is_scored = fold.case.stream, fold.steps >= first_step
             errors.append((predictions - stream.y[fold.case.questions.query_rows[0]])[is_scored])
             seeds.append(np.full(len(errors[-1]), stream.seed))
         error, seed = np.concatenate(errors), np.concatenate(seeds)
@@ -91,7 +97,7 @@ class Candidate:
         # A fit's distribution is made from all its errors on a stream, so only whole streams count.
         unfinished = {fold.case.stream.seed for fold in self.folds[len(self.predictions) :]}
         finished = {*seed} - unfinished
-        return sum(float(scorer.of_own_errors(error[seed == s]).sum()) for s in finished)
+        return sum(float(scorer.of_own_errors(error[seed == s], self.cell).sum()) for s in finished)
 
 
 Round = dict[str, list[tuple[Candidate, Fold]]]

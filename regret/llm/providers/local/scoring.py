@@ -10,8 +10,8 @@ from regret.llm.prompts.passages import Target
 from regret.llm.prompts.turns import TO_ASSISTANT
 from regret.llm.providers.backend import Call
 from regret.llm.providers.local.model import CausalModel
+from regret.llm.providers.token_scores import score_of, scored_tokens
 from regret.llm.reply import Reply
-from regret.llm.token_scores import score_of, scored_tokens
 
 _CHUNK_TOKENS = 1024
 _NUMBER = "\0number\0"
