@@ -10,7 +10,7 @@ from streams.sheet import Sheet
 _DATE_LIKE = (
     r"^(\d{4}-\d\d$|\d{1,4}[-/.]\d{1,2}[-/.]\d{1,4}($|[ T])"
     r"|\d{1,2}[- ][A-Za-z]{3,9}[- ]\d{2,4}\b|[A-Za-z]{3,9} \d{1,2},? \d{4}\b"
-    r"|([A-Za-z]{3,9}[- ]|\d\d?/)\d{4}$)"
+    r"|(?i:(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*[- ]|\d\d?/)\d{4}$)"
 )
 _DATE_FORMATS = [
     *(f"%Y{s}%m{s}%d" for s in "-/."),

@@ -66,12 +66,13 @@ def prepare(
     if cells.frame.height < 2:
         raise InputError(f"{name} needs at least two rows with a value in {target!r}.")
     _check_no_total_row(cells)
-    _check_date_format(sheet.filter(labelled), target, conventions)
+    raw = sheet.filter(labelled)
+    _check_date_format(cells if selection.time == (FILE_ORDER,) else raw, target, conventions)
 
     used = [c for c in chosen if cells.frame[c].count()]
     if not used and not selection.lags:
         raise InputError(f"{name} has no column besides {target!r} to predict it from.")
-    frame = _parse(_select_columns(cells, [*used, target]), sheet.filter(labelled), conventions)
+    frame = _parse(_select_columns(cells, [*used, target]), raw, conventions)
     if selection.decimals is not None:
         frame = frame.with_columns(pl.col(pl.Float64).round(selection.decimals))
     dated = [cells.frame[c] for c in used if frame[c].dtype == pl.Datetime]

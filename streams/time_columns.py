@@ -18,6 +18,9 @@ _YEARS_1990_TO_2100 = (6.3e8, 4.2e9)
 """These are the bounds of a plausible Unix time, in seconds."""
 _TIME_COLUMN_NAME = re.compile(r"(?i)time|date|epoch|stamp|(^|_)(ts|at)$")
 _DATE_COLUMN_NAME = re.compile(r"(?i)(^|[^a-z])date(time)?$")
+_PERIOD_COLUMN_NAME = re.compile(r"(?i)year|quarter|month|week|day|period")
+_QUARTER = r"^\d{4}[- ]?Q[1-4]$"
+_FIRST_MONTHS = {"Q1": "-01", "Q2": "-04", "Q3": "-07", "Q4": "-10"}
 _SAMPLE = 100
 
 
@@ -73,6 +76,15 @@ class TimeReader:
         others = self._sample.drop(besides)
         return [cells.name for cells in others if self._seems_to_hold_dates(cells)]
 
+    def period_columns(self, *, besides: str, seeds: pl.Series) -> list[str]:
+        """Return the columns with a name such as `year`, in which no seed repeats a value."""
+        return [
+            cells.name
+            for cells in self._sheet.frame.select(self._sample.drop(besides).columns)
+            if _PERIOD_COLUMN_NAME.fullmatch(cells.name)
+            and pl.DataFrame({"seed": seeds, "at": cells}).filter(self._labelled).is_unique().all()
+        ]
+
     def read(self, columns: Sequence[str]) -> Times:
         """Read the times in one column, or in a column of dates and one of times of day.
 
@@ -119,6 +131,8 @@ class TimeReader:
             shapes = cells.str.replace_all(r"\d+", "0").str.replace_all(r"\p{L}+", "a")
             is_footnote = ~shapes.is_in(shapes.filter(self._labelled).unique().implode())
             cells = cells.set(is_footnote.fill_null(False), None)
+            if cells.str.contains(_QUARTER).all():
+                cells = cells.str.replace("[- ]", "").str.replace_many(_FIRST_MONTHS)
         times = self._parse(cells)
         if times.dtype == pl.String:
             remedy = f"Give its {setting('date_format')}, such as %b-%y for Jan-24."
@@ -137,15 +151,17 @@ class TimeReader:
 
 
 def _numbers_as_dates(numbers: pl.Series) -> pl.Series:
-    """Convert Unix times, 20240131 and 202401 to datetimes. Return other numbers as they are."""
+    """Convert 20240131, 2024013123, 2024.01 or Unix times to datetimes. Keep other numbers."""
+    has_month_as_fraction = numbers.is_between(1800, 2200).all()
+    whole = (numbers * 100).round(6) if has_month_as_fraction else numbers
+    digits = whole.cast(pl.Int64, strict=False).cast(pl.String)
+    if (whole % 1 == 0).all() and digits.str.contains(r"^(18|19|20|21)(\d\d){2,6}$").all():
+        padded = digits.str.replace(r"^\d{6}$", "${0}01").str.pad_end(14, "0")
+        dates = padded.str.to_datetime("%Y%m%d%H%M%S", time_unit="us", strict=False)
+        if dates.count() == numbers.count():
+            return dates
     if per_day := timestamp_units_per_day(numbers):
         return (numbers * (MICROSECONDS_PER_DAY / per_day)).round().cast(pl.Datetime("us"))
-    for days in (numbers, numbers * 100 + 1):
-        if days.is_between(1800_01_01, 2200_01_01).all() and (days % 1 == 0).all():
-            text = days.cast(pl.Int64).cast(pl.String)
-            dates = text.str.to_datetime("%Y%m%d", time_unit="us", strict=False)
-            if dates.count() == numbers.count():
-                return dates
     return numbers
 
 

@@ -1,6 +1,7 @@
 """Putting a table's rows in time order, within each of its groups."""
 
 import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
@@ -68,35 +69,32 @@ class RowSorter:
         Without lags or a delay, only a table whose dates run backwards is reordered.
         """
         needs_time_order = self.has_lags or self.has_delay
-        found: list[tuple[Times, Direction]] = []
-        notes = []
-        for column in reader.date_columns(besides=self.target):
+        columns = reader.date_columns(besides=self.target)
+        if self.has_lags and not columns:
+            columns = reader.period_columns(besides=self.target, seeds=self.seeds)
+        found: dict[Direction, list[Times]] = defaultdict(list)
+        errors = {}
+        for column in columns:
             try:
-                # A time of day, such as 18.00.00, may look like a date.
-                if (times := reader.read([column])).values.dtype != pl.Duration:
-                    found.append((times, self._direction(times)))
+                times = reader.read([column])
             except InputError as error:
-                if needs_time_order:
-                    raise InputError(
-                        f"{error} Or name another column in {setting('time')}. {_opt_out()}"
-                    ) from None
-                notes.append(f"{column!r} cannot be read as dates, so the file's order is kept.")
-        forwards, backwards, unsorted = (
-            [times for times, its_direction in found if its_direction == direction]
-            for direction in ("forwards", "backwards", "unsorted")
-        )
-        if forwards and not self.has_lags:
+                errors[column] = error
+            else:
+                if times.values.dtype != pl.Duration:  # 18.00.00 looks like a date.
+                    found[self._direction(times)].append(times)
+
+        if found["forwards"] and not self.has_lags:
             return self.in_file_order()
-        if needs_time_order and (candidates := [*forwards, *backwards] or unsorted):
-            return self._in_time_order(_only_one(candidates))
-        if backwards:
-            return self._in_time_order(backwards[0])
-        if self.has_lags:
-            notes.append(f"No column holds dates, so a lag counts rows. See {setting('time')}.")
-        elif len(unsorted) == 1:
-            option = setting("time", ",".join(unsorted[0].columns))
-            notes.append(f"Its rows are not in order of {unsorted[0]}; {option} would sort them.")
-        return self.in_file_order(*notes)
+        if in_order := found["forwards"] + found["backwards"]:
+            return self._in_time_order(_only_one(in_order) if needs_time_order else in_order[0])
+        if not needs_time_order:
+            return self.in_file_order(*_notes_on_unused_dates(found["unsorted"], list(errors)))
+        for problem in errors.values():
+            raise InputError(f"{problem} Or name another column in {setting('time')}. {_opt_out()}")
+        if found["unsorted"]:
+            return self._in_time_order(_only_one(found["unsorted"]))
+        note = f"No column holds dates, so each row counts as a period. See {setting('time')}."
+        return self.in_file_order(note) if self.has_lags else self.in_file_order()
 
     def _rows(self, **columns: pl.Series) -> pl.DataFrame:
         rows = pl.DataFrame({"seed": self.seeds, "labelled": self.labelled, **columns})
@@ -186,6 +184,18 @@ def _only_one(candidates: list[Times]) -> Times:
         option = setting("time", placeholder="COLUMN")
         raise InputError(f"The rows' time could be {names}: give {option}. {_opt_out()}")
     return candidates[0]
+
+
+def _notes_on_unused_dates(unsorted: list[Times], unreadable: list[str]) -> list[str]:
+    """Return the reasons why a table that has dates is streamed in the file's order."""
+    notes = [
+        f"{column!r} cannot be read as dates, so it orders no rows. See {setting('date_format')}."
+        for column in unreadable
+    ]
+    for times in unsorted[:1]:
+        option = setting("time", ",".join(times.columns))
+        notes.append(f"Its rows are not in order of {times}; {option} would sort them.")
+    return notes
 
 
 def _opt_out() -> str:

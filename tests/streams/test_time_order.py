@@ -89,6 +89,9 @@ def test_a_lag_is_never_a_label_that_is_still_delayed():
         (days(40).dt.to_string("%Y%m%d").cast(int), "1 day"),
         (days(40, every="1mo").dt.to_string("%Y%m").cast(int), "1 month"),
         (days(40, every="1mo").dt.to_string("%B-%Y"), "1 month"),
+        (days(40, every="1h").dt.to_string("%Y%m%d%H").cast(int), "1 hour"),
+        (days(40, every="1mo").dt.to_string("%Y.%m"), "1 month"),
+        (pl.Series([f"{2000 + i // 4}Q{i % 4 + 1}" for i in range(40)]), "3 months"),
         (days(40, every="1h").dt.epoch("s"), "1 hour"),
         (pl.Series(range(1900, 2100, 5)), "5"),
     ],
@@ -99,6 +102,12 @@ def test_a_lag_counts_the_series_own_period(times, period):
     assert found.time.period.startswith(period)
     expected = [19 if y - 5 in (20, 21) else y - 5 for y in found.frame["y"]]
     assert found.frame["y lag 5"].to_list() == expected
+
+
+def test_with_lags_a_column_of_distinct_years_is_the_time():
+    rows = pl.DataFrame({"Year": range(2020, 2000, -1), "month": [3, 7] * 10, "y": range(20)})
+    assert table(rows, lags=[1]).frame["y"].to_list() == [*range(18, -1, -1)]
+    assert table(rows.drop("Year"), lags=[1]).time is None
 
 
 def test_a_lag_counts_rows_between_events_with_no_period():
@@ -118,6 +127,11 @@ def test_a_date_and_a_time_of_day_make_one_time():
     dotted = dotted.sample(fraction=1, shuffle=True, seed=0)
     for found in [table(rows, time=["day", "hr"], lags=[24]), table(dotted, lags=[24])]:
         assert found.frame["y lag 24"].to_list() == [*range(10), 9, *range(11, 36)]
+
+
+def test_codes_that_only_look_like_dates_do_not_stop_a_dated_series():
+    coded = PRICES.with_columns(code=pl.format("123-45-{}", pl.int_range(1000, 1030)))
+    assert table(coded.reverse(), lags=[1]).time.columns == ("date",)
 
 
 def test_a_footnote_under_a_series_is_no_time():
