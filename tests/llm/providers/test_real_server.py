@@ -70,3 +70,10 @@ def test_a_servers_own_penalty_and_top_k_change_no_reply(url, monkeypatch, sampl
     skewed = study(base_url=os.environ["REGRET_TEST_SKEWED_SERVER"], **settings).replies
     assert plain["reply"].n_unique() > plain.height / 2
     assert skewed["reply"].equals(plain["reply"])
+
+
+def test_llama_cpp_ignores_echo_and_is_refused_at_its_first_reply(url):
+    results = study(llm="smol=compatible:smol", base_url=url, loss="log", steps=2, learners="last")
+    assert "does not return the log-probabilities" in results.problems[0]
+    assert "add conformal:smol" in results.problems[0]
+    assert results.summary["learner"].to_list() == ["last"]
