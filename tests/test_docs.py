@@ -37,7 +37,8 @@ def test_every_example_in_the_docs_runs(page, server, monkeypatch):
         if provider.base_url:
             monkeypatch.setitem(PROVIDERS, name, replace(provider, base_url=server.url))
     server.respond = lambda seen: None if seen.examples else "1"
-    shutil.copy(ROOT / "docs" / "flats.csv", ".")
+    for table in (ROOT / "docs").glob("*.csv"):
+        shutil.copy(table, ".")
     monkeypatch.setenv("COLUMNS", "80")
     text = page.read_text("utf-8").replace("http://127.0.0.1:8000/v1", server.url)
     samples, printed = [], ""

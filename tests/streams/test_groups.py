@@ -79,13 +79,13 @@ def test_a_shuffled_group_keeps_to_its_own_rows():
     assert not north.is_sorted()
 
 
-def test_groups_of_different_lengths_are_fitted_apart_and_pass_verify(few_candidates):
+def test_groups_of_different_lengths_are_fitted_apart_and_pass_verify():
     rng, parts = np.random.default_rng(0), []
     for name, rows, slope in [("a", 14, 1), ("b", 40, -5), ("c", 1, 2), ("d", 30, 9), ("e", 2, 0)]:
         x = rng.normal(size=rows)
         parts.append(pl.DataFrame({"patient": name, "x": x, "y": slope * x + 3}))
     pl.concat(parts).sample(fraction=1, shuffle=True, seed=0).write_csv("t.csv")
-    options = {"learners": "linear,last,hedge", "comparator": None, "steps": 100}
+    options = {"learners": "linear,last,hedge", "comparator": "linear", "steps": 100}
     results = study(data="t.csv", target="y", group="patient", report=True, **options)
 
     lengths = results.steps.filter(learner="linear")["group"].value_counts().sort("group")
