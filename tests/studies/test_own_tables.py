@@ -1,12 +1,17 @@
 """What a run on a user's table keeps in its folder, asks again, and leaves out."""
 
+import tarfile
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
 
 import regret
-from regret.studies.online.study import plan
-from tests.conftest import contents, study
+from regret.store import read_store
+from regret.studies.online.study import cases_on, plan
+from regret.studies.upgrade import load_run
+from tests.conftest import ROOT, contents, report, study
 from tests.streams.helpers import days
 
 X, Y = np.random.default_rng(0).normal(size=(2, 41)).round(3)
@@ -46,3 +51,31 @@ def test_poly_sits_out_on_a_wide_table_unless_it_is_named():
     assert "poly" not in [entry.name for entry in by_default.learners.entries]
     assert any("poly costs too much" in note.text for note in by_default.saved.data.notes)
     assert [entry.name for entry in named.learners.entries] == ["poly"]
+
+
+@pytest.fixture
+def old_series():
+    """Unpack two runs of Regret 0.2.0 with lags, without their pictures. Never write them again.
+
+    The table of `backwards` runs backwards and has a no-data code. That of `gaps` lacks targets.
+    """
+    with tarfile.open(ROOT / "tests" / "fixtures" / "series_0_2_0.tar.xz") as archive:
+        archive.extractall(filter="data")
+
+
+@pytest.mark.parametrize(("folder", "is_read_again"), [("backwards", True), ("gaps", False)])
+def test_a_series_that_0_2_0_read_otherwise_reports_and_passes_verify(
+    old_series, folder, is_read_again
+):
+    written = pl.read_parquet(f"{folder}/steps.parquet")
+    assert report(folder).steps["prediction"].equals(written["prediction"])
+    found = regret.Verify(folder=folder, refits=2).run(quiet=True)
+    assert found.differences == []
+    assert any("read again" in each for each in found.checked) == is_read_again
+
+
+def test_the_files_order_gives_a_series_of_0_2_0_its_stored_keys(old_series):
+    again = regret.load_study("backwards/study.toml", time="none", real="-200")
+    with read_store(Path("backwards")) as store:
+        (stored,) = cases_on(load_run(store).streams, again)
+    assert plan(again).cases[0].keys.tolist() == stored.keys.tolist()
