@@ -137,7 +137,7 @@ class Report(ReportSettings, Runnable):
 
 
 class Import(ImportSettings, Runnable):
-    """Add predictions made elsewhere to a run, as learners.
+    """Add predictions made elsewhere to a run, or analyse them in a new folder.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']

@@ -6,3 +6,5 @@ NumPy, while `streams.table` needs polars.
 
 DIABETES = "diabetes"
 """The name of the one built-in dataset that is a real table. `preparing.diabetes` loads it."""
+RECORDED = "recorded"
+"""A study file has this as the `use` of a dataset of sequences that `import` saved."""

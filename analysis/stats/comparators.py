@@ -29,7 +29,9 @@ def best_fitted(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -
         candidates = pl.concat(frames, how="diagonal")
     # Without the examples before the first step, a candidate's rows match the questions' exactly.
     is_scored = pl.col("step") >= pl.lit(questions["step"].min())
-    return _lowest_loss(candidates.filter(is_scored), questions, loss)
+    # A recorded sequence of one example has nothing to be fitted to.
+    can_be_fitted = pl.col("average").is_not_nan().any().over("dataset", "seed")
+    return _lowest_loss(candidates.filter(is_scored), questions, loss, counted=can_be_fitted)
 
 
 def best_online(predictions: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
@@ -37,29 +39,23 @@ def best_online(predictions: pl.DataFrame, questions: pl.DataFrame, loss: Loss) 
 
     A learner with too many invalid steps is left out. Any other's are charged the running mean.
     A question with no examples does not count in the choice, as only some learners are asked it.
-    The winner's loss there is null unless it was.
     """
     rows = predictions.join(questions, on=QUESTION, maintain_order="left")
     invalid_share = pl.col("prediction").is_nan().fill_null(False).mean().over("dataset", "learner")
     reliable = replace_invalid(rows.filter(invalid_share <= MAX_INVALID_SHARE))
-    candidates, has_examples = reliable.select(predictions.columns), pl.col("average").is_not_nan()
-    losses = _lowest_loss(candidates, questions.filter(has_examples), loss)
-    if (first := questions.filter(~has_examples)).is_empty():
-        return losses
-    answers = score(first, candidates, loss).select(
-        *QUESTION, comparator="learner", comparator_loss="loss"
-    )
-    first = first.select(QUESTION).join(losses["dataset", "comparator"].unique(), on="dataset")
-    first = first.join(answers, on=[*QUESTION, "comparator"], how="left")
-    return pl.concat([first, losses]).sort(QUESTION)
+    has_examples = pl.col("average").is_not_nan()
+    return _lowest_loss(reliable.select(predictions.columns), questions, loss, counted=has_examples)
 
 
-def _lowest_loss(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) -> pl.DataFrame:
+def _lowest_loss(
+    candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss, *, counted: pl.Expr
+) -> pl.DataFrame:
     """Choose each dataset's comparator, and return its name and loss at every step.
 
-    The comparator is the candidate with the lowest mean loss over all steps and seeds. `candidates`
-    has the same columns as predictions. A candidate that lacks a step cannot be chosen.
+    The comparator is the candidate with the lowest mean loss over the `counted` questions, and must
+    have all of them. On any other its loss may be null. `candidates` are like predictions.
     """
+    others, questions = questions.filter(~counted), questions.filter(counted)
     valid = score(questions, candidates, loss).filter(pl.col("status") == "ok")
     chosen = (
         valid.group_by("dataset", "learner", maintain_order=True)
@@ -69,6 +65,11 @@ def _lowest_loss(candidates: pl.DataFrame, questions: pl.DataFrame, loss: Loss) 
         .unique("dataset", keep="first")
     )
     winner = pl.col("dataset").replace_strict(chosen["dataset"], chosen["learner"], default=None)
-    return valid.filter(pl.col("learner") == winner).select(
-        *QUESTION, comparator="learner", comparator_loss="loss"
-    )
+    columns = {"comparator": "learner", "comparator_loss": "loss"}
+    losses = valid.filter(pl.col("learner") == winner).select(*QUESTION, **columns)
+    if others.is_empty() or losses.is_empty():
+        return losses
+    answers = score(others, candidates, loss).select(*QUESTION, **columns)
+    others = others.select(*QUESTION, comparator=winner).drop_nulls()
+    others = others.join(answers, on=[*QUESTION, "comparator"], how="left")
+    return pl.concat([others, losses]).sort(QUESTION)

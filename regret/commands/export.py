@@ -16,7 +16,7 @@ from regret.config.commands import ExportSettings
 from regret.config.models import default_prompt_names, find_prompts
 from regret.config.prompt import Prompt
 from regret.config.study import MAX_STEPS, StudySettings
-from regret.config.study_file import DATA_FILE, PYTHON_ONLY
+from regret.config.study_file import PYTHON_ONLY, TABLE_FILES
 from regret.engine.cases import Cases
 from regret.engine.imports import differ, load_imports
 from regret.llm.learner import name_with
@@ -40,7 +40,7 @@ def open_questions(settings: ExportSettings) -> Iterator[dict[str, Any]]:
     study: StudySettings = settings.study or _saved_study(run, folder)
     identities = {name: info.identity for name, info in data.datasets.items()}
     cases = _draw_cases(study, data, folder)
-    if study.design.llm_queries is None:
+    if study.command != "plateau":
         refuse_unused(settings, ["llm_queries"], needs="a plateau run")
     queries = settings.llm_queries or study.design.llm_queries or MAX_STEPS
 
@@ -85,7 +85,8 @@ def write_questions(settings: ExportSettings) -> int:
 def _saved_study(run: LoadedRun, folder: Path) -> StudySettings:
     """Return the run's settings without its learners, if its datasets can be loaded from them."""
     study = run.settings.model_copy(update={"learners": [], "llm": []})
-    lacks_data = study.data == str(folder / DATA_FILE) and not (folder / DATA_FILE).exists()
+    copies = [folder / name for name in TABLE_FILES.values()]
+    lacks_data = any(str(copy) in study.tables.values() and not copy.exists() for copy in copies)
     if lacks_data or any(spec and spec.use == PYTHON_ONLY for spec in dataset_specs(study)):
         raise InputError(
             f"The run in {folder} had its data or a function from Python. Export it from there, "

@@ -1,4 +1,4 @@
-"""`import`: check predictions made elsewhere against a run, and add them to it as learners."""
+"""`import`: add predictions made elsewhere to a run as learners, or make a new run of them."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -7,43 +7,113 @@ import polars as pl
 
 from analysis.report.results import Results
 from analysis.run_data import RunData
-from analysis.stats.steps import QUESTION
+from analysis.stats.steps import QUESTION, to_parquet
 from regret.commands.export import question_code, split_check_column
-from regret.commands.prediction_files import read_predictions
-from regret.commands.report import LoadedRun, load_with_settings, run_report
+from regret.commands.outputs import OutputFolder
+from regret.commands.prediction_files import FEATURE_PREFIX, read_predictions
+from regret.commands.recorded_sequences import sequences_in, study_of
+from regret.commands.report import load_with_settings, run_report
+from regret.commands.run import run_study
 from regret.config.commands import ImportSettings, ReportSettings
 from regret.config.prompt import Prompt, built_in_prompts
+from regret.config.simulate import SimulateSettings
 from regret.engine.imports import differ, has_edited_prompt, save_imports
 from regret.engine.progress import Progress
+from regret.engine.workers.pool import Workers
 from regret.learners.catalog import CATALOG
 from regret.questions import MAX_PREDICTION
-from regret.store import FILE, open_store, require_store
-from streams.errors import InputError, setting, unknown
+from regret.store import FILE, open_store, read_store, require_store
+from regret.studies.online.study import plan
+from streams.errors import InputError, cannot_write, setting, unknown
+from streams.files import table_name
+from streams.recorded import SEQUENCES_FILE, recorded_features
 
 
 async def run_import(settings: ImportSettings, *, progress: Progress, write: bool) -> Results:
-    """Store a file's predictions in a run's folder, and then report on that run again."""
+    """Store a file's predictions in a folder, and report on its run, which is made if need be."""
     folders = [store.parent for store in Path("results").glob(f"*/{FILE}")]
     if settings.out:
         folders = [Path(settings.out).expanduser()]
     if len(folders) != 1:
         out = setting("out", placeholder="DIR")
-        raise InputError(f"Say which run the predictions belong to, with {out}.")
-    (folder,) = folders
+        raise InputError(f"Give {out}: the run that the predictions belong to, or a new folder.")
+    (folder,), path = folders, Path(settings.file).expanduser()
+    rows = read_predictions(path, settings.features)
+    if _needs_a_run(folder):
+        study, workers = _prepare_run(rows, settings, folder, progress), Workers()
+        try:
+            return await run_study(study, workers, progress=progress, confirm=None, write=write)
+        finally:
+            workers.stop()
+
     require_store(folder)
     with open_store(folder) as store:
-        for note in _import_file(Path(settings.file), settings.models, load_with_settings(store)):
-            progress.note(note)
+        run = load_with_settings(store)
+        data = run.saved.data
+        is_recorded = any(info.is_recorded for info in data.datasets.values())
+        if settings.features:
+            _check_same_features(rows, folder, is_recorded=is_recorded)
+        rows, notes = _chosen_rows(rows, settings.models, keep_baselines=is_recorded)
+        answers, more_notes = _answers(rows, data, run.settings.prompt, path)
+        save_imports(store, data, answers)
+    for note in [*notes, *more_notes]:
+        progress.note(note)
     report = ReportSettings(runs=[folder], out=folder)
     return await run_report(report, progress=progress, write=write)
 
 
-def _import_file(path: Path, models: Sequence[str] | None, run: LoadedRun) -> list[str]:
-    """Store all of a file's predictions for the run's questions, or none. Return notes."""
-    data, rows, notes = run.saved.data, read_predictions(path), []
-    present = rows["learner"].unique(maintain_order=True).to_list()
+def _needs_a_run(folder: Path) -> bool:
+    """Return whether a folder has no run, or only one that an import began and did not finish."""
+    with read_store(folder, missing_ok=True) as store:
+        has_finished = any(run.state == "complete" for run in store.manifest.runs())
+    return not (folder / FILE).exists() or ((folder / SEQUENCES_FILE).exists() and not has_finished)
+
+
+def _prepare_run(
+    rows: pl.DataFrame, settings: ImportSettings, folder: Path, progress: Progress
+) -> SimulateSettings:
+    """Save a file's sequences and predictions in a new folder. Return the study to run there."""
+    path, saved = Path(settings.file).expanduser(), folder / SEQUENCES_FILE
+    if "dataset" not in rows.columns:
+        rows = rows.with_columns(dataset=pl.lit(table_name(path)))
+    rows, _ = _chosen_rows(rows, settings.models, keep_baselines=True)
+    sequences = sequences_in(rows, path)
+    _check_answers(rows.with_columns(query=0), path)
+    study = study_of(sequences, rows["learner"].unique().to_list(), folder)
+
+    OutputFolder(folder)  # It refuses a folder whose files would be overwritten.
+    if saved.exists() and not (folder / FILE).exists():
+        raise InputError(f"{saved} would be overwritten. Move it, or choose another folder.")
+    with open_store(folder) as store:
+        try:
+            saved.write_bytes(to_parquet(sequences))
+        except OSError as error:
+            raise cannot_write(folder, error) from None
+        data = plan(study).saved.data
+        answers, notes = _answers(rows, data, [], path)
+        save_imports(store, data, answers)
+    for note in notes:
+        progress.note(note)
+    return study
+
+
+def _check_same_features(rows: pl.DataFrame, folder: Path, *, is_recorded: bool) -> None:
+    """Raise `InputError` unless the folder's run was made from an import with these features."""
+    given = {name for name in rows.columns if name.startswith(FEATURE_PREFIX)}
+    if not is_recorded or given != {FEATURE_PREFIX + name for name in recorded_features(folder)}:
+        raise InputError(
+            f"The run in {folder} has its features already. Leave out {setting('features')}, or "
+            f"give a new folder as {setting('out')}."
+        )
+
+
+def _chosen_rows(
+    rows: pl.DataFrame, models: Sequence[str] | None, *, keep_baselines: bool
+) -> tuple[pl.DataFrame, list[str]]:
+    """Return the rows of the `models`, and notes. By default the paper's baselines are left out."""
+    present, notes = rows["learner"].unique(maintain_order=True).to_list(), []
     if models is None:
-        ours = {entry.title for entry in CATALOG.values()}
+        ours = set() if keep_baselines else {entry.title for entry in CATALOG.values()}
         models = [name for name in present if name not in ours]
         if copies := len(present) - len(models):
             notes.append(
@@ -53,34 +123,61 @@ def _import_file(path: Path, models: Sequence[str] | None, run: LoadedRun) -> li
     for name in models:
         if name not in present:
             raise unknown("model", name, present)
+    return rows.filter(pl.col("learner").is_in(list(models))), notes
+
+
+def _answers(
+    rows: pl.DataFrame, data: RunData, prompts: Sequence[Prompt], path: Path
+) -> tuple[pl.DataFrame, list[str]]:
+    """Check a file's rows against a run. Return those that answer its questions, and notes."""
+    for name in rows["learner"].unique(maintain_order=True):
         if name in data.learners:
             raise InputError(
                 f"The run has a learner {name!r} of its own: rename the one in {path}."
             )
-    rows = rows.filter(pl.col("learner").is_in(list(models)))
-    if "step" not in rows.columns:
-        steps = data.questions.select("dataset", "step").unique()
-        if steps["dataset"].is_duplicated().any():
-            raise InputError(
-                f"{path} needs a column `step` (examples seen) for a {data.study} run."
-            )
-        rows = rows.join(steps, on="dataset", how="left", maintain_order="left")
+    rows = _with_question_columns(rows, data, path)
     matched = rows.join(data.questions, on=QUESTION, suffix="_here", maintain_order="left")
     if "check" in matched.columns:
         matched = split_check_column(matched)
-    _check_rows(matched, run, path)
+    _check_rows(matched, data, prompts, path)
     if "target_here" in matched.columns:
         matched = matched.with_columns(target="target_here")
     if "check" in matched.columns:
-        matched = _in_target_units(matched, run.settings.prompt, path)
+        matched = _in_target_units(matched, prompts, path)
+    # A learner that has no prediction until it has an example has not failed to give one.
+    has_no_examples = pl.col("average").is_nan()
+    predicts_unaided = (has_no_examples & pl.col("prediction").is_not_null()).any().over("learner")
+    was_asked = ~has_no_examples | predicts_unaided | ("check" in matched.columns)
+    added = matched.filter(was_asked)
     valid = pl.col("prediction").abs() <= MAX_PREDICTION
-    added = matched.with_columns(pl.when(valid).then("prediction").otherwise(float("nan")))
-    save_imports(run.store, data, added)
+    added = added.with_columns(pl.when(valid).then("prediction").otherwise(float("nan")))
     names = ", ".join(added["learner"].unique(maintain_order=True))
-    notes.append(f"Imported {added.height:,} predictions of {names}.")
-    if outside := rows.height - added.height:
+    notes = [f"Imported {added.height:,} predictions of {names}."]
+    if outside := rows.height - matched.height:
         notes.append(f"Left out {outside:,} rows for datasets, seeds or steps that the run lacks.")
-    return notes
+    return added, notes
+
+
+def _with_question_columns(rows: pl.DataFrame, data: RunData, path: Path) -> pl.DataFrame:
+    """Add those of the `QUESTION` columns that a file lacks, where the run leaves no doubt."""
+    if "dataset" not in rows.columns:
+        if len(data.datasets) > 1:
+            raise InputError(f"{path} needs a column `dataset`, since the run has several.")
+        rows = rows.with_columns(dataset=pl.lit(next(iter(data.datasets))))
+    for name, meaning in [("seed", ""), ("step", " (examples seen)")]:
+        if name not in rows.columns:
+            values = data.questions.select("dataset", name).unique()
+            if values["dataset"].is_duplicated().any():
+                raise InputError(
+                    f"{path} needs a column `{name}`{meaning}, since the run has several."
+                )
+            rows = rows.join(values, on="dataset", how="left", maintain_order="left")
+    if "query" in rows.columns:
+        return rows
+    # A step's rows are taken to be in the order of its queries, which their targets then confirm.
+    in_order = pl.int_range(pl.len()).over("learner", "dataset", "seed", "step")
+    has_queries = (data.questions["query"] > 0).any()
+    return rows.with_columns(query=in_order if has_queries else pl.lit(0, pl.Int64))
 
 
 def _in_target_units(rows: pl.DataFrame, own_prompts: Sequence[Prompt], path: Path) -> pl.DataFrame:
@@ -111,7 +208,9 @@ def _in_target_units(rows: pl.DataFrame, own_prompts: Sequence[Prompt], path: Pa
     )
 
 
-def _check_rows(matched: pl.DataFrame, run: LoadedRun, path: Path) -> None:
+def _check_rows(
+    matched: pl.DataFrame, data: RunData, prompts: Sequence[Prompt], path: Path
+) -> None:
     """Raise `InputError` unless the file's rows are valid answers to the run's questions.
 
     If the file has targets, `matched` has the run's own beside them, as `target_here`.
@@ -119,22 +218,27 @@ def _check_rows(matched: pl.DataFrame, run: LoadedRun, path: Path) -> None:
     if matched.is_empty():
         raise InputError(f"No row of {path} is for a dataset, seed and step that the run has.")
     if "check" in matched.columns:
-        _check_prompts(matched, run, path)
-        _check_questions(matched, run.saved.data, path)
+        _check_prompts(matched, prompts, path)
+        _check_questions(matched, data, path)
     if "target_here" in matched.columns:
         _check_targets(matched, path)
-    if "std" in matched.columns:
-        faulty = matched.filter(~pl.col("std").is_between(0, MAX_PREDICTION))
+    _check_answers(matched, path)
+
+
+def _check_answers(rows: pl.DataFrame, path: Path) -> None:
+    """Raise `InputError` if a row has an impossible `std`, or answers a question again."""
+    if "std" in rows.columns:
+        faulty = rows.filter(~pl.col("std").is_between(0, MAX_PREDICTION))
         if not faulty.is_empty():
             raise InputError(f"Row {faulty['file_row'][0]} of {path} has an impossible `std`.")
-    repeats = matched.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
+    repeats = rows.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
     if not repeats.is_empty():
         row = repeats.row(0, named=True)
         raise InputError(f"Row {row['file_row']} of {path} repeats a step of {row['learner']}.")
 
 
-def _check_prompts(matched: pl.DataFrame, run: LoadedRun, path: Path) -> None:
-    edited = matched.filter(has_edited_prompt(run.settings.prompt))
+def _check_prompts(matched: pl.DataFrame, prompts: Sequence[Prompt], path: Path) -> None:
+    edited = matched.filter(has_edited_prompt(prompts))
     if not edited.is_empty():
         raise InputError(
             f"The prompt {edited['prompt_name'][0]!r} has been edited since {path} was exported. "

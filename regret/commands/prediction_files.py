@@ -1,6 +1,7 @@
 """Read a file of predictions made elsewhere: a table, an export, or the paper's JSON."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import polars as pl
 from regret.questions import MAX_PREDICTION
 from streams import files
 from streams.columns import ParseOptions, blank_to_null, parse_columns
-from streams.errors import InputError, ReadError
+from streams.errors import InputError, ReadError, setting
 from streams.sheet import Sheet
 
 # Our name for each column, and the paper's.
@@ -22,21 +23,25 @@ _SPELLINGS = {
     "step": "dataset_size",
     **{name: name for name in ("query", "std", "samples", "check", "scale", "shift")},
 }
-_OPTIONAL = ("step", "query", "std", "samples", "check", "scale", "shift")
+_OPTIONAL = ("dataset", "seed", "step", "query", "std", "samples", "check", "scale", "shift")
 _SUBSTITUTES = {"target": "check", "prediction": "samples"}
-_TEXT = ("learner", "dataset")
+_TEXT = ("learner", "dataset", "check")
+_MAY_BE_FEATURES = ("dataset", "seed", "step")
+FEATURE_PREFIX = "feature "
+"""The columns of features have this before their names, which could otherwise be our own."""
 
 
-def read_predictions(path: Path) -> pl.DataFrame:
+def read_predictions(path: Path, features: Sequence[str] = ()) -> pl.DataFrame:
     """Return a file's rows with our column names and types, and their `file_row` numbers."""
     try:
-        return _read_rows(path)
+        return _read_rows(path, features)
     except ReadError as error:  # Its remedy is an option of a study's own table.
         raise InputError(f"{error.problem} Correct {path}: nothing was imported.") from None
 
 
-def _read_rows(path: Path) -> pl.DataFrame:
-    sheet = _read_papers_json(path) if path.suffix.lower() == ".json" else files.read(path, "seed")
+def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
+    is_json = path.suffix.lower() == ".json"
+    sheet = _read_papers_json(path, features) if is_json else _read_table(path)
     folded = {column.casefold(): column for column in sheet.frame.columns}
     found = {
         ours: column
@@ -48,6 +53,13 @@ def _read_rows(path: Path) -> pl.DataFrame:
         if ours not in found and not is_optional:
             spelt = repr(ours) if ours == papers else f"{ours!r} or {papers!r}"
             raise InputError(f"{path} needs a column {spelt}.")
+    for column in map(sheet.find, features):
+        if column in map(found.get, _SPELLINGS.keys() - _MAY_BE_FEATURES):
+            raise InputError(
+                f"{column!r} is a part of the question or the answer, so it cannot be in "
+                f"{setting('features')}."
+            )
+        found[FEATURE_PREFIX + column] = column
     answers = [found[name] for name in ("prediction", "samples") if name in found]
     is_exported = "check" in found and path.suffix.lower() in (".jsonl", ".ndjson")
     if is_exported and any(sheet.without_empty_rows().frame[name].has_nulls() for name in answers):
@@ -58,25 +70,34 @@ def _read_rows(path: Path) -> pl.DataFrame:
     sheet = replace(sheet, frame=cells).without_empty_rows()
     samples = sheet.frame.get_column("samples", default=None)
     sheet = replace(sheet, frame=sheet.frame.drop("samples", strict=False))
-    numeric = [column for column in sheet.frame.columns if column not in (*_TEXT, "check")]
-    rows = parse_columns(
-        sheet, ParseOptions(categorical=(*_TEXT, "check")), numeric, limit=float("inf")
-    )
+    numeric = [name for name in sheet.frame.columns if name in _SPELLINGS and name not in _TEXT]
+    rows = parse_columns(sheet, ParseOptions(categorical=_TEXT), numeric, limit=float("inf"))
     rows = rows.with_columns(file_row=sheet.row_numbers)
     if samples is not None:
         rows = _with_samples(rows, samples, path)
-    if "query" not in found:
-        rows = rows.with_columns(query=0.0)
     counts = [column for column in ("seed", "step", "query") if column in rows.columns]
-    whole = pl.all_horizontal(
-        pl.col(counts) % 1 == 0, pl.col(counts).abs() < 2**53, pl.col(_TEXT).is_not_null()
-    )
-    if len(faulty := rows.filter(~whole.fill_null(False))["file_row"]):
-        raise InputError(
-            f"Row {faulty[0]} of {path} needs a learner, a dataset, "
-            f"and whole numbers for {', '.join(counts)}."
-        )
+    needs = {
+        f"a {name}": pl.col(name).is_not_null() for name in ("learner", "dataset") if name in found
+    }
+    needs |= {
+        f"a whole number for `{name}`": (pl.col(name) % 1 == 0) & (pl.col(name).abs() < 2**53)
+        for name in counts
+    }
+    for needed, is_there in needs.items():
+        if len(faulty := rows.filter(~is_there.fill_null(False))["file_row"]):
+            raise InputError(f"Row {faulty[0]} of {path} needs {needed}.")
     return rows.with_columns(pl.col(counts).cast(pl.Int64))
+
+
+def _read_table(path: Path) -> Sheet:
+    """Read a table, whose header is the row that names the learners' column, in either spelling."""
+    try:
+        return files.read(path, "learner")
+    except InputError as error:
+        try:
+            return files.read(path, _SPELLINGS["learner"])
+        except InputError:
+            raise error from None
 
 
 def _with_samples(rows: pl.DataFrame, samples: pl.Series, path: Path) -> pl.DataFrame:
@@ -96,13 +117,12 @@ def _has_been_answered(path: Path, keys: set[str]) -> pl.Series:
     return pl.Series([bool(line.strip() and keys & json.loads(line).keys()) for line in lines])
 
 
-def _read_papers_json(path: Path) -> Sheet:
+def _read_papers_json(path: Path, features: Sequence[str]) -> Sheet:
     """Read JSON as pandas writes it: for each column, an object from row number to value."""
     try:
         columns = json.loads(files.read_text(path))
-        wanted = {
-            name: v for name, v in columns.items() if name in (*_SPELLINGS, *_SPELLINGS.values())
-        }
+        names = (*_SPELLINGS, *_SPELLINGS.values(), *features)
+        wanted = {name: values for name, values in columns.items() if name in names}
         index: dict[str, object] = next(iter(wanted.values()), {})
         data = {name: [values.get(row) for row in index] for name, values in wanted.items()}
     except OSError as error:

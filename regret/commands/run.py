@@ -18,7 +18,7 @@ from regret.commands.report_options import report_options
 from regret.config.base import as_paths
 from regret.config.simulate import SimulateSettings
 from regret.config.study import StudySettings
-from regret.config.study_file import DATA_FILE, has_data_in_memory
+from regret.config.study_file import TABLE_FILES, has_data_in_memory
 from regret.engine.checkpoints import as_recorded
 from regret.engine.imports import load_imports
 from regret.engine.jobs.base import Resources
@@ -164,7 +164,9 @@ def _reused_stores(settings: StudySettings) -> Iterator[list[Store]]:
 
 
 def _data_files(settings: StudySettings) -> dict[str, bytes]:
-    """Return a table that was given from memory as a file, so that study.toml can name it."""
-    if not has_data_in_memory(settings):
-        return {}
-    return {DATA_FILE: to_parquet(as_frame(settings.data, settings.target))}
+    """Return the tables that were given from memory as files, so that study.toml can name them."""
+    return {
+        TABLE_FILES[option]: to_parquet(as_frame(table, settings.target))
+        for option, table in settings.tables.items()
+        if has_data_in_memory(settings, option)
+    }

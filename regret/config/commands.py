@@ -36,7 +36,7 @@ class ImportSettings(Settings):
     """The options of `import`."""
 
     out: Annotated[Location | None, Flag("DIR")] = Field(
-        default=None, description="The run's folder. Default: the one in results/."
+        default=None, description="The run's folder, or a new one. Default: the one in results/."
     )
     file: Annotated[Location, Flag("FILE", "argument")] = Field(
         description="A table of predictions, or the paper's released JSON."
@@ -44,6 +44,10 @@ class ImportSettings(Settings):
     models: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,
         description="Only these. Default: all but the paper's copies of our own learners.",
+    )
+    features: Annotated[Names, Flag("A,B", "list")] = Field(
+        default=[],
+        description="For a new folder, the file's columns from which baselines predict the target.",
     )
 
 

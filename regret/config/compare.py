@@ -2,13 +2,13 @@
 
 from typing import Annotated
 
-from pydantic import Field, field_validator
+from pydantic import Field
 
 from regret.config.base import Flag
-from regret.config.study import Size, StudySettings
+from regret.config.held_out import Examples, HeldOutSettings
 
 
-class CompareSettings(StudySettings):
+class CompareSettings(HeldOutSettings):
     """The options of the `compare` study."""
 
     command = "compare"
@@ -16,13 +16,6 @@ class CompareSettings(StudySettings):
     default_seeds = 100
     protocol_options = ("examples",)
 
-    examples: Annotated[Size, Flag(position=1)] = Field(
-        default=50, description="The examples before the one query."
+    examples: Annotated[Examples, Flag(position=1)] = Field(
+        default=50, description="The examples before the query."
     )
-
-    @field_validator("examples", mode="before")
-    @classmethod
-    def _refuse_zero(cls, examples: object) -> object:
-        if str(examples) == "0":
-            raise ValueError("must be 1 or more. For none, give a prompt `examples = 0`")
-        return examples

@@ -1,14 +1,16 @@
 """The options of the `plateau` study."""
 
+import math
 from collections.abc import Sequence
-from typing import Annotated
+from dataclasses import replace
+from typing import Annotated, Any, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from analysis.facts import Design
 from regret.config.base import CommaSeparated, Flag, Requirement
+from regret.config.held_out import Examples, HeldOutSettings
 from regret.config.llm import MODELS
-from regret.config.study import Size, StudySettings
 from streams.errors import setting
 
 _NEEDS_SHARED_QUERIES = Requirement(
@@ -17,7 +19,7 @@ _NEEDS_SHARED_QUERIES = Requirement(
 )
 
 
-class PlateauSettings(StudySettings):
+class PlateauSettings(HeldOutSettings):
     """The options of the `plateau` study."""
 
     command = "plateau"
@@ -25,30 +27,55 @@ class PlateauSettings(StudySettings):
     default_seeds = 20
     protocol_options = ("redraw",)
 
-    sizes: Annotated[Sequence[Size], CommaSeparated, Flag("N,N", "list", position=1)] = Field(
+    sizes: Annotated[Sequence[Examples], CommaSeparated, Flag("N,N", "list", position=1)] = Field(
         default=[20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500],
         min_length=1,
         description="The numbers of examples.",
     )
-    queries: Annotated[int, _NEEDS_SHARED_QUERIES] = Field(
-        default=100, ge=1, le=10_000, description="Held-out queries, the same at each size."
+    queries: Annotated[int | None, _NEEDS_SHARED_QUERIES] = Field(
+        default=100,
+        ge=1,
+        le=10_000,
+        description="Held-out queries, the same at each size. With `test`, all of it by default.",
     )
     llm_queries: Annotated[
-        int,
+        int | None,
         Flag(section=MODELS, position=5),
-        Requirement(lambda study: study.settings.llm, lambda: "a language model"),
         Requirement(
-            lambda study: study.settings.llm_queries <= study.settings.queries,
+            lambda study: study.settings.llm or not study.settings.llm_queries,
+            lambda: "a language model",
+        ),
+        Requirement(
+            lambda study: (study.settings.llm_queries or 0) <= (study.settings.queries or math.inf),
             lambda: f"more {setting('queries')}",
         ),
         _NEEDS_SHARED_QUERIES,
-    ] = Field(default=1, ge=1, description="How many of them an LLM is asked.")
+    ] = Field(
+        default=1,
+        ge=1,
+        description="How many of them an LLM is asked. With `test`, all by default.",
+    )
     tolerance: float = Field(
         default=0.05, ge=0, description="The relative gain that counts as none."
     )
     redraw: bool = Field(
         default=False, description="As in the paper: a new draw and one query each size."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ask_all_of_a_test_file(cls, given: Any) -> Any:
+        if isinstance(given, dict) and given.get("test") is not None:
+            return {"queries": None, "llm_queries": None} | given
+        return given
+
+    @model_validator(mode="after")
+    def _refuse_contradictions(self) -> Self:
+        if self.test is not None and self.redraw:
+            raise ValueError(f"{setting('redraw')} cannot be used with {setting('test')}")
+        if self.test is None and None in (self.queries, self.llm_queries):
+            raise ValueError(f"Without {setting('test')}, the number of queries must be given")
+        return self
 
     @field_validator("sizes")
     @classmethod
@@ -57,4 +84,4 @@ class PlateauSettings(StudySettings):
 
     @property
     def design(self) -> Design:
-        return Design(redraw=self.redraw, has_llm=bool(self.llm), llm_queries=self.llm_queries)
+        return replace(super().design, redraw=self.redraw, llm_queries=self.llm_queries)

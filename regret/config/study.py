@@ -19,7 +19,7 @@ from regret.config.requirements import (
     NEEDS_TABLE,
 )
 from regret.config.specs import LearnerSpec, Spec
-from streams import DIABETES
+from streams import DIABETES, RECORDED
 from streams.errors import InputError, setting
 
 MAX_STEPS = 1_000_000
@@ -208,6 +208,11 @@ class StudySettings(LLMOptions, CommonOptions):
         return Design(has_llm=bool(self.llm))
 
     @property
+    def tables(self) -> dict[str, Any]:
+        """The user's own tables, each a path or a Python object, by the name of its option."""
+        return {} if self.data is None else {"data": self.data}
+
+    @property
     def has_table(self) -> bool:
         """True if any dataset is a table."""
         return self.data is not None or DIABETES in (self.datasets or [])
@@ -220,7 +225,8 @@ class StudySettings(LLMOptions, CommonOptions):
     @property
     def has_synthetic_data(self) -> bool:
         """True if any of the `datasets` is synthetic."""
-        return any(dataset != DIABETES for dataset in self.datasets or [])
+        uses = (each.use if isinstance(each, Spec) else each for each in self.datasets or [])
+        return any(use not in (DIABETES, RECORDED) for use in uses)
 
     @property
     def fits_comparators(self) -> bool:

@@ -21,8 +21,9 @@ from regret.config.study import StudySettings
 from streams.errors import InputError
 
 STUDY_FILE, REPORT_FILE = "study.toml", "report.toml"
-DATA_FILE = "data.parquet"
+TABLE_FILES = {"data": "data.parquet", "test": "test.parquet"}
 """Where a run saves a table that it was given from memory, so that its study file can name it."""
+DATA_FILE = TABLE_FILES["data"]
 PYTHON_ONLY = "a Python object"
 """A study file has this as the `use` of an object that cannot be imported again."""
 
@@ -37,7 +38,7 @@ _LIBRARIES = (
     "genai-prices",
 )
 _LOCAL_MODEL_LIBRARIES = ("torch", "transformers")
-_PATH_OPTIONS = ("data", "out", "runs", "reuse")
+_PATH_OPTIONS = (*TABLE_FILES, "out", "runs", "reuse")
 _ONE_TIME_OPTIONS = {"retry_invalid", "reuse"}
 """These are not saved: once the run is over, their work is done and in the store."""
 
@@ -89,7 +90,7 @@ def format_study(settings: StudySettings, learner_names: Sequence[str]) -> str:
 
     `learner_names` has the name that each of the `learners` was given when it was loaded.
     """
-    written_below = {"out", "data", "llm", "learners", "datasets", "prompt"}
+    written_below = {"out", *TABLE_FILES, "llm", "learners", "datasets", "prompt"}
     options = settings.model_dump(exclude=written_below | _ONE_TIME_OPTIONS, exclude_none=True)
     options["datasets"] = [
         each if isinstance(each, str) else _entry(each, each.result_name)
@@ -102,8 +103,7 @@ def format_study(settings: StudySettings, learner_names: Sequence[str]) -> str:
     for entry in [options, *options["llm"]]:
         if "params" in entry:
             entry["params"] = masked(entry["params"])
-    if settings.data is not None:
-        options["data"] = data_path(settings)
+    options |= {option: data_path(settings, option) for option in settings.tables}
     if has_data_in_memory(settings):
         options["target"] = settings.target or "y"
     return _format(settings.command, options, library_versions(settings))
@@ -128,16 +128,16 @@ def _format(command: str, options: dict[str, Any], versions: Versions) -> str:
     return tomli_w.dumps({"command": command, "out": ".", **options, "versions": versions})
 
 
-def has_data_in_memory(settings: StudySettings) -> bool:
-    """Return whether the study's `data` is a Python object, rather than a file."""
-    return not isinstance(settings.data, str | os.PathLike | None)
+def has_data_in_memory(settings: StudySettings, option: str = "data") -> bool:
+    """Return whether one of the study's tables is a Python object, rather than a file."""
+    return not isinstance(settings.tables.get(option), str | os.PathLike | None)
 
 
-def data_path(settings: StudySettings) -> str:
-    """Return the path of the study's table, relative to its results folder."""
-    if has_data_in_memory(settings):
-        return DATA_FILE
-    return _relative(Path(settings.data), settings.folder)
+def data_path(settings: StudySettings, option: str = "data") -> str:
+    """Return the path of one of the study's tables, relative to its results folder."""
+    if has_data_in_memory(settings, option):
+        return TABLE_FILES[option]
+    return _relative(Path(settings.tables[option]), settings.folder)
 
 
 def _relative(path: Path, folder: Path) -> str:

@@ -17,14 +17,16 @@ from regret.config.simulate import SimulateSettings
 from regret.config.specs import Spec, expand_groups, first_duplicate
 from regret.config.study import StudySettings
 from regret.config.study_file import has_data_in_memory
-from streams import DIABETES, catalog, files, preparing
+from streams import DIABETES, RECORDED, catalog, files, preparing
 from streams.columns import ParseOptions
 from streams.concepts import ConceptSource
 from streams.errors import InputError, setting, unknown
 from streams.families import FAMILIES
 from streams.frames import as_frame
+from streams.given_split import with_columns_of, with_test_rows
 from streams.no_data import ALL_REAL
 from streams.preparing import Selection, prepare, with_exact_names
+from streams.recorded import load_recorded
 from streams.sheet import Sheet
 from streams.stream import Source
 from streams.synthetic import Drift, Synthetic
@@ -73,8 +75,8 @@ def dataset_specs(settings: StudySettings) -> list[Spec | None]:
 def load_source(spec: Spec | None, settings: StudySettings, notes: list[str]) -> Source:
     """Load one dataset. With no `spec`, it is the study's own `data`."""
     design = settings.design
-    if spec is None or spec.plain_name == DIABETES:
-        table = _load_diabetes(settings) if spec else _load_own_table(settings)
+    if spec is None or spec.plain_name == DIABETES or spec.use == RECORDED:
+        table = _load_table(spec, settings)
         notes.extend(table.notes)
         anonymous = table.anonymous or settings.anonymous
         return replace(table, shuffle=design.shuffle, anonymous=anonymous)
@@ -130,6 +132,14 @@ def _import_function(text: str) -> Any:
     return user_code.load(text)
 
 
+def _load_table(spec: Spec | None, settings: StudySettings) -> TableSource:
+    if spec is None:
+        return _load_own_table(settings)
+    if spec.use == RECORDED:
+        return load_recorded(settings.folder, spec.result_name)
+    return _load_diabetes(settings)
+
+
 def _load_diabetes(settings: StudySettings) -> TableSource:
     selection = replace(selection_of(settings), time=[FILE_ORDER])
     if settings.data is not None:  # The columns that the study names are then the user's table's.
@@ -139,8 +149,12 @@ def _load_diabetes(settings: StudySettings) -> TableSource:
 
 def _load_own_table(settings: StudySettings) -> TableSource:
     name = "data" if has_data_in_memory(settings) else files.table_name(Path(settings.data))
-    target = _target_of(settings)
-    return prepare(name, read_sheet(settings, settings.data), target, selection_of(settings))
+    sheet, selection = read_sheet(settings, settings.data), selection_of(settings)
+    table = prepare(name, sheet, _target_of(settings), selection)
+    if (test := settings.tables.get("test")) is None:
+        return table
+    test_name = "`test`" if has_data_in_memory(settings, "test") else Path(test).name
+    return with_test_rows(table, sheet, partial(read_sheet, settings, test), selection, test_name)
 
 
 def _target_of(settings: StudySettings) -> str:
@@ -198,6 +212,12 @@ def for_rereading(settings: _Settings, datasets: Mapping[str, DatasetInfo]) -> _
     if isinstance(settings, SimulateSettings) and not is_timed:
         update["time"] = [FILE_ORDER]
     return settings.model_copy(update=update)
+
+
+def without_unused_test_columns(settings: _Settings, table: TableSource) -> _Settings:
+    """Return settings whose `test` from memory has only the columns of the `table`."""
+    test = with_columns_of(table, read_sheet(settings, settings.tables["test"]))
+    return settings.model_copy(update={"test": test.frame})
 
 
 def without_unused_columns(settings: _Settings, table: TableSource) -> _Settings:

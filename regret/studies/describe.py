@@ -29,7 +29,7 @@ from regret.config.study_file import PYTHON_ONLY, as_saved, data_path
 from regret.learners import catalog
 from regret.llm.learner import LLMLearner
 from regret.studies.datasets import PAPER_DECIMALS
-from streams import DIABETES, leaks
+from streams import DIABETES, RECORDED, leaks
 from streams.catalog import CATALOG, GROUPS
 from streams.families import FAMILIES
 from streams.table import REVISION, TableSource
@@ -57,6 +57,8 @@ def describe_dataset(
         return replace(info, title=PurePath(data_path(settings)).name)
     spec = as_saved(spec, spec.result_name)
     info = replace(info, citations=_DATASET_CITATIONS.get(spec.use, ()))
+    if spec.use == RECORDED:
+        return replace(info, is_recorded=True)
     if spec.use == DIABETES:
         return replace(info, kind="diabetes")
     info = replace(

@@ -2,13 +2,18 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
+from regret.config.held_out import HeldOutSettings
 from regret.questions import Case, Questions
+from streams.errors import InputError, setting
+from streams.given_split import SplitTable
 from streams.stream import Source
 from streams.table import TableSource
+
+_Settings = TypeVar("_Settings", bound=HeldOutSettings)
 
 
 class Split(NamedTuple):
@@ -19,16 +24,38 @@ class Split(NamedTuple):
     queries: int
 
 
+def with_learners_for(settings: _Settings, largest_size: int) -> _Settings:
+    """Leave out the default learners if a study has no examples to fit them to."""
+    if largest_size:
+        return settings
+    if not settings.llm or any(spec.plain_name != "none" for spec in settings.learners or []):
+        raise InputError(
+            f"With no examples, only a language model can be asked. Give {setting('llm')} and no "
+            f"{setting('learners')}, or run `plateau` with a larger size as well."
+        )
+    return settings.model_copy(update={"learners": []})
+
+
+def count_queries(source: Source, wanted: int | None) -> int:
+    """Return the number of queries at each size. With None, it is all of a test file, or else 1."""
+    if isinstance(source, SplitTable):
+        return min(wanted or source.test_rows, source.test_rows)
+    return wanted or 1
+
+
 def fit_split(source: Source, wanted: Split, notes: list[str]) -> Split:
-    """Shrink a split until it fits a table. At most a quarter of the rows become queries."""
+    """Shrink a split until it fits a table. At most a quarter of its own rows become queries."""
     if not (rows := source.size):
         return wanted
-    sizes, queries = wanted.sizes, min(wanted.queries, max(rows // 4, 1))
-    if sizes[-1] > rows - queries:
-        sizes = [*(size for size in sizes if size < rows - queries), rows - queries]
-    notes.append(
-        f"{source.name}: {queries:,} of its rows are held out, after up to {sizes[-1]:,} examples."
-    )
+    sizes, queries = wanted
+    if isinstance(source, SplitTable):
+        asked = f"{queries:,} of the test rows are asked"
+    else:
+        queries = min(queries, max(rows // 4, 1))
+        rows, asked = rows - queries, f"{queries:,} of its rows are held out"
+    if sizes[-1] > rows:
+        sizes = [*(size for size in sizes if size < rows), rows]
+    notes.append(f"{source.name}: {asked}, after up to {sizes[-1]:,} examples.")
     return Split(sizes, queries)
 
 

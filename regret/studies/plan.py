@@ -57,7 +57,7 @@ def make_plan(
     draw_cases: Callable[[_Settings, Source, list[str]], list[Case]],
     *,
     examples: int,
-    queries: int = 0,
+    queries: Callable[[Source], int] = lambda source: 0,
     required_learner: str | None = None,
 ) -> Plan[_Settings]:
     """Load a study's learners and datasets, and draw its cases. Bad input raises `InputError`.
@@ -82,6 +82,8 @@ def make_plan(
         settings, learners = _without_costly_poly(settings, learners, cases, versions, notes)
     if has_data_in_memory(settings) and isinstance(sources[-1], TableSource):
         settings = datasets.without_unused_columns(settings, sources[-1])
+    if has_data_in_memory(settings, "test") and isinstance(sources[-1], TableSource):
+        settings = datasets.without_unused_test_columns(settings, sources[-1])
     last_cases = {case.stream.dataset: case for case in cases}
     for entry in learners.entries:
         for case in last_cases.values() if entry.job_type is RefitJob else ():
@@ -145,14 +147,17 @@ def _check_size(
     learners: Learners,
     *,
     examples: int,
-    queries: int,
+    queries: Callable[[Source], int],
 ) -> None:
     """Refuse a study that is over `MAX_PREDICTIONS`, before its cases take any memory."""
     conformal = sum(info.origin == "conformal" for info in learners.derived.values())
     weight = len(learners.entries) + len(learners.derived) + (_CONFORMAL_WEIGHT - 1) * conformal
     total = 0
     for source in sources:
-        rows_per_seed = max(queries, min(examples, source.size or examples))
+        if isinstance(source, TableSource) and source.groups:
+            total += sum(min(examples, len(rows)) for rows in source.groups.rows.values()) * weight
+            continue
+        rows_per_seed = max(queries(source), min(examples, source.size or examples))
         total += rows_per_seed * len(datasets.seeds_of(source, settings)) * weight
     if total > MAX_PREDICTIONS:
         counting = f", counting each conformal one as {_CONFORMAL_WEIGHT}" if conformal else ""

@@ -5,29 +5,43 @@ from regret.config.plateau import PlateauSettings
 from regret.engine.run import Run
 from regret.questions import Case
 from regret.studies.datasets import seeds_of
-from regret.studies.held_out import Split, fit_split, fresh_draws, shared_queries
+from regret.studies.held_out import (
+    Split,
+    count_queries,
+    fit_split,
+    fresh_draws,
+    shared_queries,
+    with_learners_for,
+)
 from regret.studies.plan import Plan, make_plan
 from streams.stream import Source
 
 SETTINGS = PlateauSettings
 _ONE_SEED = "One seed gives curves, but it takes several to tell where they level off."
+_ONE_SPLIT = "A given split gives curves, but only random ones can tell where they level off."
 
 
 def draw_cases(settings: PlateauSettings, source: Source, notes: list[str]) -> list[Case]:
     """Return a case for each seed, or with `redraw`, for each seed and size."""
     seeds = seeds_of(source, settings)
-    if len(seeds) == 1 and _ONE_SEED not in notes:
-        notes.append(_ONE_SEED)
+    note = _ONE_SEED if settings.test is None else _ONE_SPLIT
+    if len(seeds) == 1 and note not in notes:
+        notes.append(note)
     if settings.redraw:
         return fresh_draws(source, seeds, settings.sizes, notes)
-    split = fit_split(source, Split(list(settings.sizes), settings.queries), notes)
+    wanted = Split(list(settings.sizes), count_queries(source, settings.queries))
+    split = fit_split(source, wanted, notes)
     return [shared_queries(source, seed, split) for seed in seeds]
 
 
 def plan(settings: PlateauSettings) -> Plan[PlateauSettings]:
     """Load the datasets and the learners, and draw the cases."""
-    queries = len(settings.sizes) * settings.queries
-    return make_plan(settings, draw_cases, examples=settings.sizes[-1], queries=queries)
+    return make_plan(
+        with_learners_for(settings, settings.sizes[-1]),
+        draw_cases,
+        examples=settings.sizes[-1],
+        queries=lambda source: len(settings.sizes) * count_queries(source, settings.queries),
+    )
 
 
 async def collect(plan: Plan[PlateauSettings], run: Run) -> RunData:

@@ -29,6 +29,7 @@ SOMETIMES_UNUSED = {
     "encoding": "simulate --datasets diabetes --encoding cp1251",
     "decimal_mark": "simulate --decimal-mark ,",
     "date_format": f"simulate {FLATS} --date-format %Y%m%d",
+    "test": "compare --test test.csv",
     "target": "simulate --target y",
     "data": f"simulate {FLATS} --data other.csv",
     "noise": f"simulate {FLATS} --noise 1",

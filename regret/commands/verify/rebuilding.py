@@ -20,7 +20,7 @@ from regret.studies.catalog import STUDIES
 from regret.studies.datasets import dataset_specs, for_rereading, identity_of, load_source
 from regret.studies.learners import is_derived, learner_entry, model_entries
 from regret.studies.online.study import cases_on
-from streams import DIABETES
+from streams import DIABETES, RECORDED
 from streams.catalog import CATALOG
 from streams.errors import InputError, setting
 from streams.families import FAMILIES
@@ -77,7 +77,7 @@ def _load_again(
     settings: StudySettings, spec: Spec | None, name: str, info: DatasetInfo, *, run_code: bool
 ) -> RebuiltDataset:
     # This goes by the spec that will be loaded. The saved facts could have been forged.
-    if spec and spec.use not in (*CATALOG, *FAMILIES, DIABETES):
+    if spec and spec.use not in (*CATALOG, *FAMILIES, DIABETES, RECORDED):
         _require_permission(spec.use, run_code=run_code)
     source = load_source(spec, for_rereading(settings, {name: info}), notes=[])
     if (source.name, identity_of(source, settings)) != (name, info.identity):

@@ -60,6 +60,8 @@ def draw_cases(settings: SimulateSettings, source: Source, notes: list[str]) -> 
         raise InputError(f"{source.name} has too few rows for {setting('delay', settings.delay)}.")
     notes += [note for note in _notes(settings, source, steps, seeds) if note not in notes]
     streams = [source.online(seed, steps + 1) for seed in seeds]
+    if streams[0].steps is not None:  # A recorded sequence is asked from its first example.
+        return cases_on(streams, settings)
     long_enough = [stream for stream in streams if len(stream.y) > settings.delay + 1]
     if too_short := len(streams) - len(long_enough):
         notes.append(f"{source.name}: left out {too_short:,} of the groups, too short for a step.")
@@ -68,8 +70,15 @@ def draw_cases(settings: SimulateSettings, source: Source, notes: list[str]) -> 
 
 def cases_on(streams: Sequence[Stream], settings: SimulateSettings) -> list[Case]:
     """Return a case for each of one dataset's streams, which asks every step of it."""
-    questions = cache(lambda steps: Questions.online(steps, settings.delay, settings.window))
-    return [Case(stream, questions(len(stream.y) - 1)) for stream in streams]
+    delay, window = settings.delay, settings.window
+    online = cache(lambda steps: Questions.online(steps, delay, window))
+
+    def questions(stream: Stream) -> Questions:
+        if stream.steps is None:
+            return online(len(stream.y) - 1)
+        return Questions.recorded(stream.steps, delay, window)
+
+    return [Case(stream, questions(stream)) for stream in streams]
 
 
 def _notes(

@@ -1,0 +1,137 @@
+"""`import` makes a run out of a file of predictions alone."""
+
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+import pytest
+
+import regret
+from regret.commands.status import load_status
+from tests.conftest import report, row, study
+
+
+def sequences(lengths=(3, 1, 30, 45), first_step=0):
+    """Return the predictions of a learner that learns and one that is frozen."""
+    rng = np.random.RandomState(0)
+    step = np.concatenate([np.arange(n) for n in lengths])
+    x, noise = rng.normal(size=(2, len(step)))
+    rows = pl.DataFrame({"seed": np.arange(len(lengths)).repeat(lengths), "x": x})
+    rows = rows.with_columns(step=step + first_step, target=1000 + 5 * x + 0.1 * noise)
+    errors = {"learns": 3 / np.sqrt(step + 1), "frozen": 3}
+    return pl.concat(
+        rows.with_columns(
+            learner=pl.lit(name), prediction=pl.col("target") + size * rng.normal(size=len(step))
+        )
+        for name, size in errors.items()
+    )
+
+
+def imported(rows, write=False, **options):
+    rows.write_csv("theirs.csv")
+    return regret.Import(file="theirs.csv", out="run", **options).run(quiet=True, report=write)
+
+
+def total_losses(rows):
+    loss = abs(pl.col("prediction") - pl.col("target"))
+    return dict(rows.group_by("learner").agg(loss.sum()).rows())
+
+
+@pytest.mark.parametrize("first_step", [0, 1])
+def test_every_row_is_kept_under_its_own_step(first_step):
+    rows = sequences(first_step=first_step)
+    results, totals = imported(rows), total_losses(rows)
+    kept = results.steps.filter(learner="frozen").select("seed", "step", "prediction")
+    assert kept.equals(rows.filter(learner="frozen").select(kept.columns))
+    frozen = row(results, "frozen")
+    assert (frozen["seeds"], frozen["steps"], frozen["comparator"]) == (4, 45, "learns")
+    assert frozen["mean_loss"] == pytest.approx(totals["frozen"] / 79)
+    assert frozen["final_regret"] == pytest.approx((totals["frozen"] - totals["learns"]) / 4)
+    ends = results.steps.filter(learner="frozen").group_by("seed").last()["cumulative_regret"]
+    assert ends.mean() == pytest.approx(frozen["final_regret"])
+    assert results.complete
+
+
+def test_a_heuristic_is_neither_charged_nor_marked_for_the_step_with_no_examples():
+    results = imported(sequences())
+    average = row(results, "average")
+    assert average["mean_loss"] < 10  # A guess of zero would lose 1,000 at each first step.
+    assert (average["seeds"], average["shared_rows"]) == (4, 75)
+    assert average["relative_loss"] == pytest.approx(1, abs=0.01)
+    assert "†" not in results.text()
+    assert "steps]" not in results.tables["verdict"].text()
+
+
+def test_93_sequences_of_unequal_length_tell_a_learner_from_a_frozen_one():
+    rows = sequences(np.random.RandomState(1).randint(5, 120, 93))
+    exact = rows.filter(learner="frozen").with_columns(learner=pl.lit("best"), prediction="target")
+    results = imported(pl.concat([rows, exact]))
+    verdicts = [row(results, name)["verdict"] for name in ("learns", "frozen", "best")]
+    assert verdicts == ["sublinear", "linear", "flat"]
+    assert row(report(comparator="online:average"), "learns")["final_regret"] < 0
+
+
+@pytest.mark.usefixtures("few_candidates")
+def test_features_let_baselines_and_a_fitted_comparator_run(monkeypatch):
+    monkeypatch.setitem(regret.learners.catalog.GROUPS, "default", ("linear", "average"))
+    monkeypatch.setattr("regret.commands.recorded_sequences._FOR_TABLES", ["default"])
+    rows = sequences(first_step=1)
+    results = imported(rows, features="x")
+    own = rows.filter(learner="frozen", seed=3)
+    slope, intercept = np.polyfit(own["x"][:9], own["target"][:9], 1)
+    tenth = results.steps.filter(learner="linear", seed=3, step=10)
+    assert tenth["prediction"].item() == pytest.approx(slope * own["x"][9] + intercept)
+    assert row(results, "frozen")["comparator_rule"] == "cross-fitted"
+    assert tenth["comparator_loss"].item() < 0.5
+
+
+def test_the_folder_works_with_a_second_import_report_status_and_verify():
+    rows = sequences()
+    imported(rows.filter(learner="learns"))
+    results = imported(rows.filter(learner="frozen"), write=True)
+    Path("theirs.csv").unlink()
+    Path("run").rename("moved")
+    assert row(results, "frozen")["mean_loss"] == pytest.approx(total_losses(rows)["frozen"] / 79)
+    assert report("moved").summary.equals(results.summary)
+    assert load_status("moved").runs[-1].state == "complete"
+    found = regret.Verify(folder="moved").run(quiet=True)
+    assert (found.differences, found.verdicts_checked) == ([], True)
+
+
+def test_several_datasets_and_a_learner_with_a_heuristics_name_are_kept():
+    rows = sequences().with_columns(pl.col("learner").replace("frozen", "average"))
+    both = [rows.with_columns(dataset=pl.lit(name)) for name in ("friedman1", "b")]
+    summary = imported(pl.concat(both)).summary
+    assert set(summary["dataset"]) == {"friedman1", "b"}
+    assert {"average", "average (baseline)"} < set(summary["learner"])
+
+
+def edited(column, value):
+    at = (pl.col("learner") == "frozen") & (pl.col("seed") == 0) & (pl.col("step") == 1)
+    return sequences().with_columns(pl.when(at).then(value).otherwise(column).alias(column))
+
+
+@pytest.mark.parametrize(
+    ("rows", "options", "problem"),
+    [
+        (edited("target", 5.0), {}, "Rows 3 and 82 .* differ in 'target'"),
+        (edited("x", 5.0), {"features": "x"}, "differ in 'x'"),
+        (edited("target", None), {}, "Row 82 .* needs a target"),
+        (edited("seed", -1), {}, "Row 82 .* needs a seed"),
+        (pl.concat([sequences()] * 2), {}, "repeats a step"),
+        (sequences().drop("step"), {}, "needs a column 'step'"),
+        (sequences().with_columns(query=1), {}, "several queries"),
+        (sequences([1, 1]), {}, "more than one step"),
+        (sequences(), {"features": "target"}, "cannot be in `features`"),
+    ],
+)
+def test_a_file_that_is_not_of_sequences_is_refused_and_nothing_is_written(rows, options, problem):
+    with pytest.raises(regret.InputError, match=problem):
+        imported(rows, **options)
+    assert not Path("run").exists()
+
+
+def test_features_are_refused_for_a_run_that_has_its_own():
+    study(learners="last")
+    with pytest.raises(regret.InputError, match="has its features already"):
+        imported(sequences(), features="x")
