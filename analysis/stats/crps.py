@@ -18,7 +18,7 @@ from analysis.stats.intervals import Floats
 def of_rows(rows: pl.DataFrame) -> Floats:
     """Return the CRPS of each prediction, in whichever form it has."""
     error = rows["error"].to_numpy()
-    scores = abs(error)
+    scores: Floats = abs(error)
     if "std" in rows.columns:
         at = rows["std"].is_not_null().to_numpy()
         scores[at] = of_normal(error[at], rows["std"].to_numpy()[at])

@@ -36,11 +36,11 @@ def ready_to_score(data: RunData, loss: Loss) -> RunData:
         return data
     questions = with_earlier_errors(data.questions, _delays(data), of="average")
     targets = questions.select(*QUESTION, "target", "average")
-    predictions = [
+    by_learner = [
         with_earlier_errors(join_on_question(targets, rows), _delays(data))
         for rows in partition(data.predictions, "learner").values() or [data.predictions]
     ]
-    scorable = pl.concat(predictions).drop("target", "average")
+    scorable = pl.concat(by_learner).drop("target", "average")
     return replace(data, questions=questions, predictions=scorable)
 
 

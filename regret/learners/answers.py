@@ -191,7 +191,7 @@ def _from_distributions(returned: list[Any]) -> Answer:
     if any(draws):
         details["samples"] = _pad_with_nan(draws)
     quantiles = [
-        p.arrays if isinstance(p, Quantiles) and not math.isnan(point) else ([], [])
+        p.arrays if isinstance(p, Quantiles) and not math.isnan(point) else (np.empty(0),) * 2
         for p, point in zip(returned, points, strict=True)
     ]
     if any(len(levels) for levels, _ in quantiles):

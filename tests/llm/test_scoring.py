@@ -279,8 +279,13 @@ def test_further_seeds_settle_a_verdict_at_one_request_each(server, score):
     verification = regret.Verify(folder="run").run(quiet=True)
     assert not verification.differences
     assert not verification.unchecked
-    with pytest.raises(regret.InputError, match="needs `settle=248` or more"):
+    with pytest.raises(regret.InputError, match="needs `settle=217` or more"):
         score(settle=20, window=10, **settings)
+
+
+def test_the_runs_own_seeds_all_count_as_probes_and_not_against_the_limit(server, score):
+    results = score(steps=20, seeds=25, settle=20, noise=1, comparator="truth", learners="none")
+    assert results.probes["seed"].n_unique() == len(server.seen) >= 25
 
 
 def test_an_open_verdict_is_priced_by_the_stream(score):

@@ -43,34 +43,43 @@ class ProbeLimits:
         return min(max(self._max_probes(entry) // (16 * questions), 1), limit)
 
     def rounds(
-        self, job: AnyJob, design: ProbeDesign, *, steps: int, cost: int | None = None
+        self,
+        job: AnyJob,
+        design: ProbeDesign,
+        *,
+        steps: int,
+        cost: int | None = None,
+        stored: int = 0,
     ) -> tuple[ProbeDesign, list[range]]:
         """Return the design, with any ladder that it can afford, and its units for each round.
 
         The learner had `steps` on the dataset. A unit counts towards its limit as its number of
-        predictions, or as `cost` if that is given.
+        predictions, or as `cost` if that is given. The first `stored` units are its own steps, and
+        so count nothing.
         """
         entry, per_unit = job.entry, design.questions * design.queries
-        cost = cost or per_unit
+        cost, least = cost or per_unit, design.min_units - stored
         units = self._max_probes(entry) // cost
         if entry.is_billed:
             units = min(units, design.max_units)
             first, growth = max(design.min_units, _FIRST_BILLED_ROUND // per_unit), BILLED_GROWTH
-            if units > design.min_units and entry.info.model and not entry.info.model.is_scored:
+            if units > least and entry.info.model and not entry.info.model.is_scored:
                 rounds = len(rounds_up_to(units, first=first, growth=growth))
                 for_probes = self._max_probes(entry) - _TRUNCATION_TESTS_PER_ROUND * rounds
-                units = max(min(units, for_probes // cost), design.min_units)
+                units = max(min(units, for_probes // cost), least)
         else:
             first = max(2 * design.min_units, _FIRST_UNBILLED_ROUND // per_unit)
             growth = UNBILLED_GROWTH
             if self._has_default_limit(entry):
                 affordable = self._affordable_units(job, design, steps)
-                units = min(units, max(affordable, design.min_units))
+                units = min(units, max(affordable, least))
             design, units = _with_affordable_ladder(design, units)
             units = min(units, design.max_units)
+        if self._max_probes(entry):
+            units = min(units + stored, design.max_units)
         if units < design.min_units:
             return design, []
-        return design, rounds_up_to(units, first=first, growth=growth)
+        return design, rounds_up_to(units, first=max(first, stored), growth=growth)
 
     def require(self, entry: AnyEntry, cost: int) -> None:
         """Raise `InputError` if the user's limit for a learner is above zero but below `cost`."""

@@ -58,9 +58,9 @@ class ProbeSchedule:
         self._probes_streams = LOSSES[plan.settings.loss].is_code_length
         for name, info in self._datasets.items():
             if self._probes_streams and not info.is_table:
+                further = FurtherSeeds.min_units - len(self._streams[name])
                 for job in jobs:
-                    cost = FurtherSeeds.min_units * self._cost_of_a_stream(job, name)
-                    self._limits.require(job.entry, cost)
+                    self._limits.require(job.entry, further * self._cost_of_a_stream(job, name))
 
     def curve(self, job: AnyJob, dataset: str, *, steps: int | None = None) -> ProbedCurve | None:
         """Plan a learner's probes on a dataset, or return None if it can have none.
@@ -77,16 +77,20 @@ class ProbeSchedule:
         # their own steps, with the groups as the replicates.
         if steps < MIN_STEPS or info.has_drift or info.has_groups:
             return None
-        has_long_ladder, cost = self._has_own_learners and job.entry.info.is_baseline, None
+        has_long_ladder = self._has_own_learners and job.entry.info.is_baseline
+        cost, stored = None, 0
         if self._probes_streams:
-            design, cost = self._further_seeds(dataset, steps), self._cost_of_a_stream(job, dataset)
+            design = self._further_seeds(dataset, steps)
+            cost, stored = self._cost_of_a_stream(job, dataset), len(streams)
         elif info.is_table:
             design = self._late_steps(streams, steps, has_long_ladder=has_long_ladder)
         else:
             design = self._held_out(job, dataset, steps, has_long_ladder=has_long_ladder)
         if design is None:
             return None
-        design, rounds = self._limits.rounds(job, design, steps=steps * len(streams), cost=cost)
+        design, rounds = self._limits.rounds(
+            job, design, steps=steps * len(streams), cost=cost, stored=stored
+        )
         return ProbedCurve(job, dataset, design, rounds) if rounds else None
 
     def _further_seeds(self, dataset: str, steps: int) -> ProbeDesign | None:

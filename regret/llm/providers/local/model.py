@@ -166,7 +166,7 @@ class CausalModel:
             raise ContextLengthError(
                 f"the prompt has {len(ids):,} tokens, and the context {limit:,}"
             )
-        options = {"max_new_tokens": max_tokens, "do_sample": False}
+        options: dict[str, Any] = {"max_new_tokens": max_tokens, "do_sample": False}
         if params.temperature:
             sampling = {"temperature": params.temperature, "top_k": 0, "top_p": 1}
             options |= {"do_sample": True, **sampling}
