@@ -287,6 +287,7 @@ def _is_flexible(comparator: str, dataset: DatasetInfo) -> bool:
 
 
 def _folds(streams: Sequence[Stream], *, cross_fitted: bool) -> list[Fold]:
+    streams = [stream for stream in streams if len(stream.y) > 1]
     if cross_fitted:
         return [fold for stream in streams for fold in cross_fitted_folds(stream)]
     return [in_sample_fold(stream) for stream in streams]

@@ -17,6 +17,8 @@ def with_truth(data: RunData, streams: Sequence[Stream]) -> pl.DataFrame:
     by_seed, frames = {(stream.dataset, stream.seed): stream for stream in streams}, []
     for (dataset, seed), rows in partition(data.questions, "dataset", "seed").items():
         stream, steps = by_seed[dataset, seed], rows["step"].to_numpy()
+        if stream.steps is not None:  # A recorded sequence's rows are not numbered as its steps.
+            steps = stream.steps.searchsorted(steps)
         has_one_feature = stream.X.shape[1] == 1
         frames.append(
             rows.with_columns(
