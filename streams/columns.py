@@ -17,7 +17,7 @@ from streams.dates import (
 )
 from streams.errors import InputError, setting
 from streams.numbers import DecimalMark, parse_numbers, resolve_decimal_marks
-from streams.sheet import MISSING_MARKERS, Sheet
+from streams.sheet import MISSING_MARKERS, PLAIN_COLUMNS, Sheet
 from streams.stream import MAX_MAGNITUDE
 
 _SPACES_AND_MARKUP = r"\x1b\[[0-9;]*m|</?[a-z]+ ?/?>|&nbsp;|\*\*|[\s\x00-\x1f]"
@@ -95,9 +95,8 @@ def parse_columns(
     """
     columns: dict[str, pl.Series] = {}
     numbers: dict[str, dict[DecimalMark, pl.Series]] = {}
-    for name, kind in sheet.frame.schema.items():
-        if kind.is_nested() or kind in (pl.Binary, pl.Object):
-            raise InputError(f"Column {name!r} holds {kind}: give it to {setting('exclude')}.")
+    for name, kind in sheet.frame.drop(PLAIN_COLUMNS).schema.items():
+        raise InputError(f"Column {name!r} holds {kind}: give it to {setting('exclude')}.")
     date_columns = parse_with_date_format(
         sheet, conventions.date_format, exclude=[*numeric, *conventions.categorical]
     )

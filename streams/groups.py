@@ -7,7 +7,7 @@ import polars as pl
 
 from streams.columns import ParseOptions, blank_to_null, parse_categories, with_real_words
 from streams.errors import InputError, setting
-from streams.sheet import Sheet
+from streams.sheet import PLAIN_COLUMNS, Sheet
 
 MAX_SEED = 2**31
 
@@ -71,7 +71,7 @@ def _read_names(
     sheet: Sheet, column: str, labelled: pl.Series, conventions: ParseOptions
 ) -> pl.Series:
     raw = sheet.frame[column]
-    if raw.dtype.is_nested() or raw.dtype in (pl.Binary, pl.Object):
+    if column not in sheet.frame.select(PLAIN_COLUMNS):
         raise InputError(f"Column {column!r} holds {raw.dtype}, so it cannot name a group.")
     cells = blank_to_null(raw.to_frame(), conventions.missing_words).to_series()
     names = with_real_words(parse_categories(sheet, cells, conventions), raw, conventions.real)

@@ -16,6 +16,8 @@ MAX_CELLS = MAX_BYTES // 8
 UNNAMED_PREFIX = "unnamed column "
 MISSING_MARKERS = ["", "na", "n/a", "#n/a", "<na>", "nan", "null", "-", "--", "–", "—", "?", "."]
 """Cells that stand for a missing value, in lower case."""
+PLAIN_COLUMNS = ~pl.selectors.nested() & ~pl.selectors.by_dtype(pl.Binary, pl.Object)
+"""This selects the columns whose cells are single numbers, times or texts."""
 
 
 @dataclass(frozen=True)

@@ -9,7 +9,7 @@ import polars as pl
 from streams.columns import ParseOptions, blank_to_null, parse_columns
 from streams.dates import fits_date_format, holds_dates, holds_times_of_day, without_utc_offset
 from streams.errors import InputError, setting
-from streams.sheet import Sheet
+from streams.sheet import PLAIN_COLUMNS, Sheet
 
 MICROSECONDS_PER_HOUR = 3_600e6
 MICROSECONDS_PER_DAY = 86_400e6
@@ -68,8 +68,7 @@ class TimeReader:
         )
         rows = labelled.arg_true()
         sample = sheet.frame[rows.gather_every(rows.len() // _SAMPLE + 1)]
-        plain = sample.select(~pl.selectors.nested() & ~pl.selectors.by_dtype(pl.Binary, pl.Object))
-        self._sample = self._as_cells(plain)
+        self._sample = self._as_cells(sample.select(PLAIN_COLUMNS))
 
     def date_columns(self, *, besides: str) -> list[str]:
         """Return the columns that seem to hold dates, by their cells or by their names."""

@@ -11,7 +11,7 @@ import polars as pl
 
 from streams.errors import InputError, setting
 from streams.periods import count_periods
-from streams.sheet import Sheet
+from streams.sheet import PLAIN_COLUMNS, Sheet
 from streams.time_columns import TimeReader, Times
 
 FILE_ORDER = "none"
@@ -153,7 +153,7 @@ class RowSorter:
     def _repeated_time(self, rows: pl.DataFrame, repeats: pl.Series, times: Times) -> InputError:
         """Return the error for a time that occurs twice, naming the columns that tell it apart."""
         keys, remedies = rows.select("seed", "time"), list[str]()
-        for cells in self.sheet.frame.select(~pl.selectors.nested())[rows["row"]]:
+        for cells in self.sheet.frame.select(PLAIN_COLUMNS)[rows["row"]]:
             could_be_a_label = cells.name != self.target and cells.n_unique() * 2 <= rows.height
             if could_be_a_label and keys.with_columns(label=cells).is_unique().all():
                 if _HOUR_COLUMN_NAME.fullmatch(cells.name):

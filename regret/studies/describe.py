@@ -89,7 +89,9 @@ def describe_table(table: TableSource, *, is_shuffled: bool) -> TableFacts:
         text=[cells.name for cells in frame if cells.dtype == pl.String],
         gaps=sum(cells.null_count() for cells in frame),
         revision=REVISION,
-        time=TimeFacts(**vars(time) | {"columns": list(time.columns)}) if time else None,
+        time=TimeFacts(columns=[*time.columns], is_reordered=time.is_reordered, period=time.period)
+        if time
+        else None,
         filled_lags=table.filled_lags,
         group=" and ".join(groups.columns) if groups else "",
         groups=dict(groups.names) if groups else {},

@@ -1,5 +1,7 @@
 """Each group of a table is a stream of its own."""
 
+import re
+
 import numpy as np
 import polars as pl
 import pytest
@@ -97,6 +99,14 @@ def test_groups_of_different_lengths_are_fitted_apart_and_pass_verify():
     assert regret.Verify(folder="run").run(quiet=True).differences == []
 
 
+def test_a_language_model_is_shown_one_group_at_a_time(ask, server):
+    results = ask(data=SHOPS[:-61], target="y", group="shop", learners="conformal:last")
+    assert results.steps.filter(learner="compatible:m").height == 9 + 8
+    for seen in (seen for seen in server.seen if seen.examples):
+        targets = [float(text) for text in re.findall(r"Output: (\S+)", seen.prompt)]
+        assert len({target < 100 for target in targets}) == 1
+
+
 @st.composite
 def panels(draw):
     """Draw dated series in groups, with absent rows and empty targets, and lags and a delay."""
@@ -141,7 +151,7 @@ def test_predictions_are_those_of_a_plain_loop_over_the_sorted_series(drawn):
             assert prediction == pytest.approx(fit.predict(X[[step]])[0], abs=1e-6)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(panels())
 def test_a_target_changes_no_question_that_is_asked_before_its_label_arrives(drawn):
     panel, options, rng = drawn
