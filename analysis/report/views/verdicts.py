@@ -1,11 +1,13 @@
 """The online study's verdicts as tables and figures, and the cost of settling more."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping
 
 import numpy as np
 import polars as pl
 
+from analysis.losses import LOSSES, Loss
 from analysis.report.figures import plots, row_plots
 from analysis.report.figures.marks import Layout
 from analysis.report.figures.plots import Curve, Labels
@@ -17,7 +19,7 @@ from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import Scores
 from analysis.stats.growth import log_binned_means
 from analysis.stats.histories import VERDICT_HISTORIES
-from analysis.stats.probes import MAX_PROBES_TO_SUGGEST, estimate_probes_needed
+from analysis.stats.probes import MAX_PROBES_TO_SUGGEST, STREAMS_TO_SUGGEST, estimate_probes_needed
 from analysis.stats.regret import Assessment
 from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW, Judgement
 
@@ -113,6 +115,8 @@ class Verdicts:
         source = "It comes from the steps alone."
         if "probes" in self._evidence:
             source = "It comes from probes: the same queries, after a short and a long history."
+            if LOSSES[self._view.options.loss].is_code_length:
+                source = "It comes from probes: further seeds, early steps against late ones."
             if "steps" in self._evidence:
                 source += " * marks one from the steps alone."
             if any(each.max_probes for each in self.assessments.values()):
@@ -153,22 +157,15 @@ class Verdicts:
     def _settling_note(self, name: str, still_open: Mapping[str, Assessment]) -> str:
         """Return a note with the requests, tokens and cost that may settle a model's verdicts."""
         replies = self._view.data.replies.filter(learner=name)
-        samples = replies["sample"].n_unique()
         requests = tokens = cost = 0.0
         max_needed = 0
         for dataset, assessment in still_open.items():
-            needed = estimate_probes_needed(assessment.excess)
-            if assessment.max_probes:  # On a table, each pair needs several short histories.
-                needed = min(needed * len(VERDICT_HISTORIES) // 2, assessment.max_probes)
-            needed = samples * min(needed, MAX_PROBES_TO_SUGGEST)
-            # A probe's prompt length relative to the average step's. A held-out probe has all the
-            # examples or a quarter of them. A table's probe has a quarter of a late step's.
-            relative_length = 1.25 if assessment.max_probes is None else 0.375
-            means = replies.filter(dataset=dataset).select(pl.mean("input_tokens", "cost")).row(0)
+            rows = replies.filter(dataset=dataset)
+            needed, times = _probes_needed(assessment, rows, self._view.options.loss)
             requests += needed
             max_needed = max(max_needed, needed)
-            tokens += needed * relative_length * (means[0] or 0)
-            cost += needed * relative_length * (means[1] or 0)
+            tokens += times * float(rows["input_tokens"].sum())
+            cost += times * float(rows["cost"].sum())
         about = [f"{requests:,.0f} requests"]
         if tokens:
             about.append(f"{float(f'{tokens:.2g}'):,.0f} input tokens")
@@ -249,6 +246,23 @@ class Verdicts:
         labels = Labels(title, "examples seen", "excess loss")
         titled = {view.panel_title(name): view.labelled(lines) for name, lines in panels.items()}
         return plots.curves(labels, titled, view.styles, view.width, log=True)
+
+
+def _probes_needed(assessment: Assessment, replies: pl.DataFrame, loss: Loss) -> tuple[int, float]:
+    """Return the requests that may settle a verdict, and their cost as a multiple of the steps'."""
+    if LOSSES[loss].is_code_length:
+        times = STREAMS_TO_SUGGEST / replies["seed"].n_unique()
+        # Of the steps that were scored in one request, only one has its tokens.
+        is_request = (pl.col("input_tokens") > 0) | (pl.col("sample") > 0)
+        return math.ceil(times * replies.filter(is_request.fill_null(True)).height), times
+    needed = estimate_probes_needed(assessment.excess)
+    if assessment.max_probes:  # On a table, each pair needs several short histories.
+        needed = min(needed * len(VERDICT_HISTORIES) // 2, assessment.max_probes)
+    needed = replies["sample"].n_unique() * min(needed, MAX_PROBES_TO_SUGGEST)
+    # A probe's prompt length relative to the average step's. A held-out probe has all the
+    # examples or a quarter of them. A table's probe has a quarter of a late step's.
+    relative_length = 1.25 if assessment.max_probes is None else 0.375
+    return needed, needed * relative_length / replies.height
 
 
 def steps_covered(judgement: Judgement) -> str:
