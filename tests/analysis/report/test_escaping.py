@@ -25,7 +25,7 @@ def run(tmp_path_factory):
     learners = [(name, "ridge" if i % 2 else "last") for i, name in enumerate(NAMES)]
     study(
         learners=learners,
-        datasets="online",
+        datasets="friedman2,original1,regression_ni13",
         steps=25,
         seeds=2,
         comparator="truth",
@@ -101,25 +101,75 @@ def test_the_latex_compiles_and_keeps_the_names(run):
     assert all(name in text for name in ["b & 50%", *NAMES[1:7]])
 
 
-@pytest.mark.rendering
-@pytest.mark.parametrize("width", [1400, 375])
-def test_the_page_works_offline_in_a_browser(run, width):
+@pytest.fixture
+def open_page(run):
+    """Return a function that opens the run's page with no network. It must do nothing else."""
     from playwright.sync_api import sync_playwright
 
-    assert "\n=1+1" not in (summary := (run / "summary.csv").read_text())
-    assert ",'=1+1," in summary
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page, events = browser.new_page(viewport={"width": width, "height": 800}, offline=True), []
+    events = []
+
+    def open_at(width):
+        page = browser.new_page(viewport={"width": width, "height": 800}, offline=True)
         for event in ("dialog", "pageerror", "console", "request"):
             page.on(event, lambda what: events.append(what))
         page.goto((run / "report.html").as_uri())
-        for summary in page.locator("summary").all():
-            summary.click()
-        assert len(events) == 1  # The page itself.
-        assert page.locator("table").first.locator("td:first-child").all_inner_texts() == NAMES
-        assert "10 learners on 7 datasets" in page.inner_text("#findings")
-        assert page.evaluate("document.scripts.length") == 0
-        assert page.evaluate("[...document.images].filter(image => image.naturalWidth).length") > 3
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
+        return page
+
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        yield open_at
         browser.close()
+    assert len(events) == 1  # The page itself.
+
+
+@pytest.mark.rendering
+@pytest.mark.parametrize("width", [1300, 375])
+def test_the_page_works_offline_in_a_browser(run, open_page, width):
+    assert "\n=1+1" not in (summary := (run / "summary.csv").read_text())
+    assert ",'=1+1," in summary
+    page = open_page(width)
+    for summary in page.locator("summary").all():
+        summary.click()
+    assert page.locator("table").first.locator("td:first-child").all_inner_texts() == NAMES
+    assert page.locator("#picker button").all_inner_texts() == NAMES
+    assert f"is that of {NAMES[1]} on" in page.inner_text("#findings")
+    assert page.evaluate("document.scripts.length") == 1
+    assert page.evaluate("document.documentElement.scrollWidth") <= width
+    assert page.locator("figure").first.bounding_box()["width"] > 0.9 * width
+
+
+def picked(page):
+    """Return the first table's picked names, and the figures that have a picked mark."""
+    rows = page.locator("table").first.locator("tr.picked td:first-child").all_inner_texts()
+    figures = page.locator("figure:has(path.picked)").all()
+    return rows, {figure.get_attribute("data-figure") for figure in figures}
+
+
+@pytest.mark.rendering
+def test_a_learner_is_picked_out_everywhere_by_mouse_and_by_keyboard(open_page):
+    page, name = open_page(1300), NAMES[1]
+    everywhere = (
+        [name],
+        {"verdict", "regret", "excess", "loss", f"fits_{name}", f"predictions_{name}"},
+    )
+    curve = page.locator("[data-figure=regret] path[data-learners='1']").first
+    assert picked(page) == ([], set())
+
+    page.locator("table").first.locator("tbody tr").nth(1).hover()
+    assert picked(page) == everywhere
+    assert float(curve.evaluate("path => getComputedStyle(path).opacity")) < 0.5
+    page.locator("#picker button").nth(1).click()
+    page.locator("h1").hover()
+    assert picked(page) == everywhere
+    page.keyboard.press("Escape")
+    assert picked(page) == ([], set())
+    assert curve.evaluate("path => getComputedStyle(path).opacity") == "1"
+
+    page.locator("[data-figure=verdict] path.target[data-learners='2']").first.hover(force=True)
+    assert picked(page) == everywhere
+    page.locator("h1").click()
+
+    for key in ["Tab", "Tab", "Enter", "Tab"]:  # The second is chosen, and the third has the focus.
+        page.keyboard.press(key)
+    assert picked(page)[0] == NAMES[1:3]
+    assert page.locator("button[aria-pressed=true]").all_inner_texts() == [name]

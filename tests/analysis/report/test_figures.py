@@ -1,5 +1,6 @@
 """The layout and line styles of figures."""
 
+import io
 import itertools
 
 import numpy as np
@@ -11,12 +12,12 @@ from analysis.report.figures import plots, row_plots
 from analysis.report.figures.figure_spec import FigureSpec
 from analysis.report.figures.plots import Curve, Labels
 from analysis.report.figures.row_plots import RowEstimate, Tile
-from analysis.report.figures.styles import VERDICT_STYLES, styles
+from analysis.report.figures.styles import LABEL_COLOURS, VERDICT_STYLES, styles
 from analysis.report.widths import WIDTHS
 from regret.learners import catalog
 from streams.catalog import GROUPS
 from tests.analysis.report.helpers import LONG, figure_texts
-from tests.conftest import study
+from tests.conftest import row, study
 
 
 def layouts(learners, datasets, width):
@@ -39,7 +40,9 @@ def layouts(learners, datasets, width):
     yield plots.curves(labels, titled, styled, width)
     yield plots.curves(labels, panels(curve), styled, width, log=True)
     rows = panels(lambda size: RowEstimate(size, 0, 2 * size, VERDICT_STYLES["slow"], "0.25%"))
-    scales = {name: plots.scale_around("loss", row[learners[0]][:3]) for name, row in rows.items()}
+    scales = {
+        name: plots.scale_around("loss", each[learners[0]][:3]) for name, each in rows.items()
+    }
     yield row_plots.intervals(Labels("T"), rows, scales, learners, width, legend=VERDICT_STYLES)
     yield row_plots.heat_map(Labels("T"), panels(lambda _: Tile("too short")), learners, width)
 
@@ -97,3 +100,49 @@ def test_a_curve_off_a_logarithmic_axis_is_counted_in_the_panels_title():
     lines = {"a": Curve(x, x), "b": Curve(x, x), "wild": Curve(x, 1e13 * x)}
     figure = plots.curves(Labels(""), {"d": lines}, styles([*lines], []), WIDTHS["page"], log=True)
     assert [panel.title for panel in figure.panels] == ["d (1 off the scale)"]
+
+
+@pytest.fixture(scope="module")
+def online(tmp_path_factory):
+    settings = {"steps": 40, "seeds": 3, "comparator": "truth", "probes": 0}
+    learners, out = [("mine", "knn_v5"), "last"], tmp_path_factory.mktemp("online")
+    return study(learners=learners, datasets="original1,friedman2", out=out, **settings)
+
+
+def test_a_figure_has_live_ticks_and_no_type_3_font(online):
+    figure = online.figure("regret")
+    figure.axes[0].set_xlim(1000, 2000)
+    figure.savefig(pdf := io.BytesIO(), format="pdf")
+    assert "1500" in [label.get_text() for label in figure.axes[0].get_xticklabels()]
+    assert b"/Type3" not in pdf.getvalue()
+
+
+def test_the_verdict_figure_shows_alpha_and_the_level_against_three_lines(online):
+    ax, found = online.figure("verdict").axes[0], row(online, "last", dataset="original1")
+    *guides, _, last = ax.lines
+    assert [line.get_xdata()[0] for line in guides] == [0, 0.5, 1]
+    assert list(last.get_xdata()) == [found[f"exponent{end}"] for end in ("_low", "", "_high")]
+    assert ax.texts[-1].get_text().strip() == f"{found['level']:.0%}"
+
+
+def test_predictions_are_drawn_against_the_only_feature_or_else_the_target(online):
+    one, several = online.figure("predictions_mine").axes
+    assert (one.get_xlabel(), several.get_xlabel()) == ("feature", "target")
+    x, target = one.lines[0].get_data()
+    waves = 10 * np.sin(5 * np.pi * x / 100) + 10 * np.cos(6 * np.pi * x / 100)
+    assert target == pytest.approx(x + waves, abs=0.05)
+    drawn = {tuple(point) for line in several.lines[1:] for point in line.get_xydata()}
+    steps = online.steps.filter(learner="mine", dataset="friedman2")
+    assert drawn == set(steps.select("target", "prediction").rows())
+    assert "predictions_last" not in online.layouts
+
+
+def test_a_tile_of_the_growth_figure_has_the_colour_of_its_word(online):
+    (panel,) = online.layouts["growth"]().panels
+    colours = {
+        (round(x.mean()), round(y.mean())): mark.style["color"]
+        for mark in panel.marks
+        for x, y in zip(mark.x, mark.y, strict=True)
+    }
+    assert colours == {(x, y): LABEL_COLOURS[word] for x, y, word in panel.texts}
+    assert len(set(colours.values())) > 1

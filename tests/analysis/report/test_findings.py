@@ -1,0 +1,188 @@
+"""Each kind of sentence in the findings, on learners whose truth is known."""
+
+import re
+
+import numpy as np
+import pytest
+
+import regret
+from tests.analysis.report.helpers import text_files
+from tests.conftest import PAID, study
+from tests.fake_server import error
+
+
+def truth(x):
+    return x + 10 * np.sin(5 * np.pi * x / 100) + 10 * np.cos(6 * np.pi * x / 100)
+
+
+def with_error(size):
+    """Return a learner of original1 whose error after n examples is `size(n)`."""
+    return lambda history, query: truth(query[0]) + size(len(history.y))
+
+
+def just_the_mean(history, query):
+    """Miss the running mean by a little, to either side, which changes no expected loss."""
+    return history.y.mean() + (0.01 if round(100 * query[0]) % 2 else -0.01)
+
+
+OWN = [
+    ("exact", with_error(lambda n: 0)),
+    ("improving", with_error(lambda n: 20 / n**0.5)),
+    ("crawling", with_error(lambda n: 60 / n**0.15)),
+    ("stuck", with_error(lambda n: 500)),
+    ("meanish", just_the_mean),
+]
+BASELINES = ["linear", "knn_v5", "average", "last"]
+
+
+def about(results, name):
+    (finding,) = (each.text for each in results.found if each.learner == name)
+    return finding
+
+
+@pytest.fixture(scope="module")
+def known(tmp_path_factory):
+    out = tmp_path_factory.mktemp("known")
+    settings = {"steps": 60, "seeds": 10, "comparator": "truth", "probes": 1600, "workers": 1}
+    return study(learners=[*OWN, *BASELINES], out=out, **settings)
+
+
+@pytest.mark.parametrize(
+    ("name", "pattern"),
+    [
+        ("exact", r"^exact beats the running mean on original1, with 0\.00"),
+        ("exact", r"It beats the best baseline \(knn_v5\), with 0\.00"),
+        ("exact", r"the best baseline needs over 60 examples"),
+        ("exact", r"Over steps 15 to 60, it had caught up with the comparator \(flat regret"),
+        ("improving", r"it was still improving \(sublinear regret, α 0\.50 \["),
+        ("improving", r"doubling the examples took away about 29% of its excess loss"),
+        ("crawling", r"it was still improving, but slowly \(slow regret, α 0\.85 \["),
+        ("stuck", r"^stuck is worse than the running mean on original1, with (19|20)\.\d \["),
+        ("stuck", r"It is worse than the best baseline \(knn_v5\)"),
+        ("stuck", r"the best baseline needs at most 15 examples"),
+        ("stuck", r"it was improving little or not at all \(linear regret, α 1\.00 \["),
+        ("meanish", r"^meanish has 1\.00 \[.*\] times .* with too little evidence of a gap"),
+    ],
+)
+def test_a_learners_finding_says_what_is_true_of_it(known, name, pattern):
+    assert re.search(pattern, about(known, name))
+
+
+def test_the_users_learners_come_first_and_then_who_learns_and_who_is_best(known):
+    assert [each.learner for each in known.found[:5]] == [name for name, _ in OWN]
+    learning, best, mean = (each.text for each in known.found[5:])
+    assert "comparator: exact, improving, crawling and knn_v5." in learning
+    assert "linear regret: stuck, meanish, linear, average and last." in learning
+    assert "is that of exact on original1. That lead over all the others is significant" in best
+    assert "These beat the running mean: exact, improving, linear and knn_v5." in mean
+    assert "These are worse than it: crawling, stuck and last." in mean
+
+
+def test_baselines_alone_are_counted_by_dataset():
+    datasets = "original1,regression_ni22"
+    results = study(
+        learners="linear,last", datasets=datasets, steps=80, seeds=3, comparator="truth"
+    )
+    learning, best, mean = results.findings[:3]
+    assert "comparator: linear on 1 of the 2 datasets." in learning
+    assert "linear regret: last on both datasets." in learning
+    assert "is that of linear on both datasets." in best
+    assert "These beat the running mean: linear on both datasets." in mean
+
+
+def test_a_model_that_is_worse_than_the_mean_is_called_so_beside_its_cost(ask, server):
+    server.respond = lambda seen: seen.reply("no" if seen.examples == 3 else "1000")
+    results = ask("m=mistral:m", learners="average", steps=20, seeds=3, **PAID)
+    finding = results.findings[0]
+    assert finding.startswith("m is worse than the running mean on original1")
+    assert "The best baseline is the running mean itself." in finding
+    cost = results.steps["cost"].sum()
+    assert f"Its 60 predictions cost about ${cost:.2g}, and show no gain over the best" in finding
+    assert "Note that 3 of its 60 answers held no usable number" in finding
+
+
+def test_too_little_evidence_gives_no_claim_even_for_a_perfect_learner():
+    results = study(learners=[OWN[0], "knn_v5"], steps=8, comparator="truth")
+    text = " ".join(results.findings)
+    assert not re.search(r"\bbeats the|is worse|significant|it was still improving \(s", text)
+    assert about(results, "exact").count("too little evidence") == 3
+    assert "all this rests on one seed" in text
+    assert "No learner is shown to be still learning" in text
+    assert "No learner is shown to beat the running mean." in text
+
+
+def test_a_gap_on_every_one_of_a_few_seeds_asks_for_more_seeds():
+    results = study(
+        learners=[("near", with_error(lambda n: 1)), "average", "linear", "last"], steps=12, seeds=2
+    )
+    finding = about(results, "near")
+    assert "it leads the best baseline on every seed, but more seeds are needed" in finding
+    assert "beats the best baseline" not in finding
+
+
+def test_a_slow_starter_that_ends_ahead_is_said_to():
+    late = with_error(lambda n: 300 if n < 6 else 0)
+    settings = {"steps": 40, "seeds": 6, "comparator": "truth", "probes": 1600, "workers": 1}
+    results = study(learners=[("late", late), "linear"], **settings)
+    assert "It is worse than the best baseline (linear)" in about(results, "late")
+    assert "at the last step, probes show that it beats the best baseline" in about(results, "late")
+
+
+def test_a_costly_start_that_earns_the_papers_label_is_doubted():
+    stalled = with_error(lambda n: 300 if n < 6 else 5)
+    results = study(learners=[("stalled", stalled)], steps=40, seeds=2, comparator="truth")
+    assert "improving little or not at all" in about(results, "stalled")
+    assert "the rule by R² calls its regret sub-linear" in about(results, "stalled")
+
+
+def test_a_model_with_no_usable_answers_or_few_is_not_judged(ask, server):
+    server.respond = lambda seen: seen.reply("no")
+    finding = ask("m=compatible:m", steps=4).findings[0]
+    assert finding.startswith("m cannot be compared with the running mean.")
+    assert "4 of its 4 answers held no usable number, which is too many to judge it" in finding
+    server.respond = lambda seen: error(401, "Bad key") if seen.examples > 2 else None
+    finding = ask("m=compatible:other", concurrency=1).findings[0]
+    assert "it made fewer predictions than other learners" in finding
+
+
+def test_a_better_prompt_is_named_only_when_its_test_shows_it(ask, server):
+    server.respond = lambda seen: seen.reply("50" if "Original" in seen.prompt else "500")
+    results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=6)
+    assert "With this prompt it beats m." in about(results, "m+named")
+    results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=1)
+    assert "With this prompt it is not shown to be better or worse" in about(results, "m+named")
+
+
+def test_a_plateau_says_who_still_improves_and_how_fast():
+    levels_off = ("level", with_error(lambda n: max(100 / n, 5)))
+    sizes = [10, 20, 40, 80]
+    results = study(
+        regret.Plateau, learners=[OWN[1], levels_off, "last"], sizes=sizes, seeds=3, queries=4
+    )
+    assert "still improving, and the last doubling of the examples took away 29% [" in about(
+        results, "improving"
+    )
+    assert "it had levelled off, from 20 examples on" in about(results, "level")
+    assert "These were still improving with more examples: improving" in results.findings[2]
+    assert "At the largest size, the lowest is that of improving." in results.findings[3]
+
+
+def test_a_table_that_gives_its_target_away_is_the_first_finding():
+    a, b = np.random.default_rng(0).uniform(1, 99, (2, 80)).round(1)
+    order = np.argsort(a + b)
+    data = {"id": np.arange(1, 81), "a": a[order], "b": b[order], "total": (a + b)[order]}
+    leak, counter, ordered = study(data=data, target="total", shuffle=False, learners="last").found[
+        :3
+    ]
+    assert "can be computed almost exactly from a and b" in leak.text
+    assert "the values of id only count the rows" in counter.text
+    assert "100% of the rows are sorted by the target" in ordered.text
+
+
+def test_the_terminal_the_notebook_the_page_and_the_paper_share_the_findings(known):
+    sentence, files = "stuck is worse than the running mean on original1", text_files(known)
+    notebook = known._repr_markdown_()
+    texts = [known.text(100), notebook, files["report.html"], files["paper/main.tex"]]
+    assert all(sentence in text for text in texts)
+    assert notebook.startswith("exact beats")
+    assert notebook.endswith(known.tables["verdict"].markdown())
