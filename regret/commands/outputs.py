@@ -14,7 +14,7 @@ from pydantic import TypeAdapter
 from analysis.report.files import LAYOUT_VERSION, PAPER, Render, build_files
 from analysis.report.results import Results
 from analysis.stats.verdict import RULES_VERSION
-from regret.config.study_file import DATA_FILE, STUDY_FILE
+from regret.config.study_file import STUDY_FILE, TABLE_FILES
 from streams.errors import InputError, cannot_write, setting
 
 LISTING_FILE, HASHES_FILE = "files.json", "hashes.json"
@@ -71,7 +71,7 @@ class OutputFolder:
         self._refuse_to_overwrite(files)
         ours = {LISTING_FILE, *listed_files(self.folder), *files}
         # Data saved from memory may be what this very run read, by way of its study.toml.
-        stale = ours - {LISTING_FILE, *files, DATA_FILE}
+        stale = ours - {LISTING_FILE, *files, *TABLE_FILES.values()}
         try:
             notes = self._set_edits_aside(hashes.sha256)
             # List the new files before they exist, so that they are known as ours after a crash.

@@ -25,7 +25,13 @@ from regret.commands.verify import comparing
 from regret.commands.verify.findings import Verification
 from regret.config.base import as_paths
 from regret.config.commands import ReportSettings
-from regret.config.study_file import DATA_FILE, REPORT_FILE, STUDY_FILE, StudyFile, read_study_file
+from regret.config.study_file import (
+    REPORT_FILE,
+    STUDY_FILE,
+    TABLE_FILES,
+    StudyFile,
+    read_study_file,
+)
 from regret.store import FILE, Store, require_store
 from regret.store.manifest import ELSEWHERE, KILLED, RUNNING
 from streams.errors import InputError, describe
@@ -141,7 +147,9 @@ def _check_written_files(folder: Path, report: LoadedReport, data: RunData) -> V
     if has_same_layout:
         expected = _expected_files(results, study_file)
         derived = {n: partial(comparing.texts, c) for n, c in expected.items() if c} | derived
-        for name in sorted(listed - {*expected, *_BOOKKEEPING, STUDY_FILE, DATA_FILE, REPORT_FILE}):
+        for name in sorted(
+            listed - {*expected, *_BOOKKEEPING, STUDY_FILE, *TABLE_FILES.values(), REPORT_FILE}
+        ):
             found.differences.append(f"{name}: it is listed, but the run gives no such file.")
     for name, frame in _frames(results).items():
         if has_same_layout or name in listed:
@@ -172,7 +180,7 @@ def _check_written_files(folder: Path, report: LoadedReport, data: RunData) -> V
             f"Whether the tables and the prose follow from the frames. {writer} wrote them "
             "otherwise."
         )
-    if unhashed := listed - {*derived, *hashed, *_BOOKKEEPING, DATA_FILE, REPORT_FILE}:
+    if unhashed := listed - {*derived, *hashed, *_BOOKKEEPING, *TABLE_FILES.values(), REPORT_FILE}:
         found.unchecked.append(
             f"{counted(len(unhashed), 'file')}, such as {min(unhashed)}. {writer} stored no hashes "
             "of them."
