@@ -12,13 +12,26 @@ from analysis.stats.regret import Assessment
 from analysis.stats.verdict import Judgement, Verdict
 
 _CLAUSES: dict[Verdict, str] = {
-    "sublinear": "it was still improving",
-    "slow": "it was still improving, but slowly",
-    "flat": "it had caught up with the comparator",
-    "linear": "it was improving little or not at all",
-    "inconclusive": "there is too little evidence to say whether it was still improving",
+    "sublinear": "it was {improving}",
+    "slow": "it was {improving}, but slowly",
+    "flat": "it had caught up with {comparator}",
+    "linear": "it was {stalled}",
+    "inconclusive": "there is too little evidence to say whether it was {improving}",
 }
 _LEARNING = ("sublinear", "slow", "flat")
+
+
+def _wording(view: Scores) -> dict[str, str]:
+    """Return the words for a verdict. Against an online comparator, it tells only of the gap."""
+    names = {view.label(name) for name in view.online_comparators.values()}
+    comparator = next(iter(names)) if len(names) == 1 else "the comparator"
+    return {
+        "comparator": comparator,
+        "improving": f"gaining on {comparator}" if names else "still improving",
+        "stalled": f"gaining little or nothing on {comparator}"
+        if names
+        else "improving little or not at all",
+    }
 
 
 def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
@@ -28,7 +41,8 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     words = {dataset: each.judgement.verdict for dataset, each in own.items()}
     ranges = {steps_covered(each.judgement) for each in own.values()}
     clauses = [
-        f"{_CLAUSES[verdict]}{on_some(view, datasets)}"
+        _CLAUSES[verdict].format_map(_wording(view))
+        + on_some(view, datasets)
         + _rate(verdict, [own[dataset].judgement for dataset in datasets])
         for verdict, datasets in by_outcome(words).items()
     ]
@@ -78,17 +92,21 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
         name for name, verdict in words if verdict == "linear" and name not in learning
     )
     neither = dict.fromkeys(name for name, _ in words if name not in learning + linear)
-    sentences = [f"No learner is shown to be still learning over {verdicts.usual_range}."]
+    wording, steps = _wording(view), verdicts.usual_range
+    sentences = [f"No learner is shown to be {wording['improving']} over {steps}."]
     if learning:
+        has_flat = any(verdict == "flat" for _, verdict in words)
+        caught_up = f" or had caught up with {wording['comparator']}" if has_flat else ""
         sentences = [
-            f"Over {verdicts.usual_range}, these were still learning or had caught up with the "
-            f"comparator: {with_counts(view, learning)}."
+            f"Over {steps}, these were {wording['improving']}{caught_up}: "
+            f"{with_counts(view, learning)}."
         ]
     if linear:
         sentences.append(
-            f"These were improving little or not at all, with linear regret: "
-            f"{with_counts(view, linear)}."
+            f"These were {wording['stalled']}, with linear regret: {with_counts(view, linear)}."
         )
+    if itself := dict.fromkeys(map(view.label, view.online_comparators.values())):
+        sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:
         sentences.append(f"There is too little evidence on {listed(map(view.label, neither))}.")
     if flattered := sum(map(_is_flattered, judged.values())):

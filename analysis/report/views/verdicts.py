@@ -81,8 +81,8 @@ class Verdicts:
         return self._view.by_dataset(
             f"Verdict on regret over {self.usual_range} ({self._against})",
             grid(self.word),
-            "A sublinear or slow learner was still improving, a flat one had caught up with the "
-            "comparator, and a linear one was improving little or not at all.",
+            "A sublinear or slow learner was gaining on the comparator, a flat one had caught up "
+            "with it, and a linear one was gaining little or nothing.",
             is_coloured=True,
         )
 
@@ -204,8 +204,8 @@ class Verdicts:
         drawn = [row.style for rows in panels.values() for row in rows.values() if not row.instead]
         labels = Labels(
             f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
-            note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner has "
-            "stopped improving, and further left it learns faster. The level, on the right, is "
+            note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner is not "
+            "gaining on the comparator, and further left it gains faster. The level, on the right, is "
             f"{_LEVEL}: at 0% a learner matches the comparator, and at 100% the running mean.",
         )
         return row_plots.intervals(

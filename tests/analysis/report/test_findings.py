@@ -107,7 +107,7 @@ def test_too_little_evidence_gives_no_claim_even_for_a_perfect_learner():
     assert not re.search(r"\bbeats the|is worse|significant|it was still improving \(s", text)
     assert about(results, "exact").count("too little evidence") == 3
     assert "all this rests on one seed" in text
-    assert "No learner is shown to be still learning" in text
+    assert "No learner is shown to be still improving" in text
     assert "No learner is shown to beat the running mean." in text
 
 
@@ -126,6 +126,14 @@ def test_a_slow_starter_that_ends_ahead_is_said_to():
     results = study(learners=[("late", late), "linear"], **settings)
     assert "It is worse than the best baseline (linear)" in about(results, "late")
     assert "at the last step, probes show that it beats the best baseline" in about(results, "late")
+
+
+def test_against_an_online_comparator_a_verdict_is_of_the_gap_and_not_of_learning():
+    behind = ("behind", with_error(lambda n: 20 / n**0.5 + 3))
+    results = study(learners=[OWN[1], behind, "last"], steps=40, seeds=3, comparator="best-learner")
+    assert "It is the comparator, and so has no regret." in about(results, "improving")
+    assert "it was gaining little or nothing on improving (linear" in about(results, "behind")
+    assert "No learner is shown to be gaining on improving" in results.findings[2]
 
 
 def test_a_costly_start_that_earns_the_papers_label_is_doubted():
