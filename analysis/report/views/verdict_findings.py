@@ -108,7 +108,8 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
     if itself := dict.fromkeys(map(view.label, view.online_comparators.values())):
         sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:
-        sentences.append(f"There is too little evidence on {listed(map(view.label, neither))}.")
+        names = listed(map(view.label, neither))
+        sentences.append(f"For {names}, there is too little evidence to say.")
     if flattered := sum(map(_is_flattered, judged.values())):
         sentences.append(
             f"The rule by R² calls {counted(flattered, 'curve')} sub-linear where the evidence "

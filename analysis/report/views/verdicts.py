@@ -188,16 +188,18 @@ class Verdicts:
             level = self._regrets.rows[dataset, name]["level"]
             value, low, high = alpha or (None, None, None)
             ends += [end for end in alpha.finite() if end is not None] if alpha else []
-            is_drawn = (
-                alpha and alpha.high > _LOWEST_ALPHA_DRAWN and alpha.low < _HIGHEST_ALPHA_DRAWN
-            )
+            instead: str = "" if alpha else verdict
+            if alpha and alpha.high < _LOWEST_ALPHA_DRAWN:
+                instead = f"← {verdict}"
+            elif alpha and alpha.low > _HIGHEST_ALPHA_DRAWN:
+                instead = f"{verdict} →"
             panels[dataset][name] = RowEstimate(
                 value,
                 low,
                 high,
                 VERDICT_STYLES[verdict],
                 beside=NOTHING if level is None else per_cent(level),
-                instead="" if is_drawn else verdict,
+                instead=instead,
             )
         scale = plots.scale_around("α", np.clip(ends, _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN))
         scale = scale._replace(names=[(0, "0"), (0.5, "½"), (1, "1")])
@@ -205,8 +207,9 @@ class Verdicts:
         labels = Labels(
             f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
             note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner is not "
-            "gaining on the comparator, and further left it gains faster. The level, on the right, is "
-            f"{_LEVEL}: at 0% a learner matches the comparator, and at 100% the running mean.",
+            "gaining on the comparator, and further left it gains faster. The level, on the "
+            f"right, is {_LEVEL}: at 0% a learner matches the comparator, and at 100% the running "
+            "mean.",
         )
         return row_plots.intervals(
             labels,
