@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 import polars as pl
 
+from streams.arranging import arrange
 from streams.columns import (
     ParseOptions,
     blank_to_null,
@@ -16,8 +17,7 @@ from streams.columns import (
 )
 from streams.dates import fits_date_format, holds_dates, with_utc_offset
 from streams.errors import InputError, setting
-from streams.groups import Groups, label_rows
-from streams.lags import Lags, lagged_targets
+from streams.groups import label_rows
 from streams.no_data import ALL_REAL, check_no_data_codes
 from streams.sheet import MISSING_MARKERS, UNNAMED_PREFIX, Sheet
 from streams.table import MAX_CATEGORIES, TableSource
@@ -81,7 +81,14 @@ def prepare(
     labels = label_rows(sheet, selection.group, labelled, conventions)
     order = _order_rows(sheet, target, labelled, labels["seed"], selection)
     table = TableSource(name, frame, (), anonymous=not sheet.has_header, written=written)
-    table = _arrange(table, order, labelled, labels["name"], selection)
+    table = arrange(
+        table,
+        order,
+        lags=selection.lags,
+        delay=selection.delay,
+        group=selection.group,
+        group_names=labels["name"],
+    )
 
     notes = list(sheet.notes)
     if (skipped := sheet.row_numbers.filter(~labelled)).len():
@@ -202,43 +209,6 @@ def _check_date_format(sheet: Sheet, target: str, conventions: ParseOptions) -> 
         columns = blank_to_null(sheet.frame.drop(target), conventions.missing)
         if not any(cells.count() and fits_date_format(cells, date_format) for cells in columns):
             raise InputError(f"{setting('date_format')} {date_format!r} fits no column.")
-
-
-def _arrange(
-    table: TableSource, order: RowOrder, labelled: pl.Series, names: pl.Series, selection: Selection
-) -> TableSource:
-    """Put a table of the `labelled` rows in order, add its lags, and divide it into its groups."""
-    rows, notes = order.rows.filter("labelled"), list(order.notes)
-    places = (labelled.cum_sum() - 1).gather(rows["row"])
-    *features, target = table.frame[places].get_columns()
-    frame = pl.DataFrame([*features, target])
-    if selection.lags:
-        lags = lagged_targets(target, rows, selection.lags, delay=selection.delay)
-        for column in lags.columns:
-            if column.name in frame.columns:
-                raise InputError(f"The table already has a column {column.name!r}: rename it.")
-        *features, target = frame.filter(lags.kept).get_columns()
-        frame = pl.DataFrame([*features, *lags.columns, target])
-        table = replace(table, lags=tuple(c.name for c in lags.columns), filled_lags=lags.filled)
-        notes += _notes_on_lags(rows, lags, is_grouped=bool(selection.group))
-        rows, places = rows.filter(lags.kept), places.filter(lags.kept)
-    if selection.group:
-        groups = Groups.of(selection.group, rows.with_columns(name=names.gather(rows["row"])))
-        table = replace(table, groups=groups)
-        notes.append(groups.describe())
-    written = table.written[places] if table.written.width else table.written
-    return replace(table, frame=frame, written=written, time=order.time, notes=tuple(notes))
-
-
-def _notes_on_lags(rows: pl.DataFrame, lags: Lags, *, is_grouped: bool) -> list[str]:
-    count = rows.height - int(lags.kept.sum())
-    first = "each group's first rows" if is_grouped else "the first rows"
-    notes = [f"Left out {first}, {count:,} in all, which only give later ones their lags."]
-    if lost := rows["seed"].n_unique() - rows["seed"].filter(lags.kept).n_unique():
-        notes.append(f"No row is left in {lost:,} of the groups.")
-    if lags.filled:
-        notes.append(f"For {lags.filled:,} of the lags, the latest known target stands in.")
-    return notes
 
 
 def _rows_to_keep(sheet: Sheet, *, has_lags: bool) -> pl.Series:

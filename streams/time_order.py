@@ -36,7 +36,10 @@ class RowOrder:
     """The order in which a sheet's rows are streamed."""
 
     rows: pl.DataFrame
-    """For each row in turn, this has its index `row`, its `seed`, and a `period` that increases."""
+    """For each row in turn, this has its index `row`, its `seed`, and whether it is `labelled`.
+
+    With lags it also has a `period`, which increases.
+    """
     time: TimeOrder | None = None
     notes: tuple[str, ...] = ()
 

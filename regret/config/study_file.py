@@ -23,7 +23,6 @@ from streams.errors import InputError
 STUDY_FILE, REPORT_FILE = "study.toml", "report.toml"
 TABLE_FILES = {"data": "data.parquet", "test": "test.parquet"}
 """Where a run saves a table that it was given from memory, so that its study file can name it."""
-DATA_FILE = TABLE_FILES["data"]
 PYTHON_ONLY = "a Python object"
 """A study file has this as the `use` of an object that cannot be imported again."""
 

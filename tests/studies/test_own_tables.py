@@ -11,7 +11,7 @@ import regret
 from regret.store import read_store
 from regret.studies.online.study import cases_on, plan
 from regret.studies.upgrade import load_run
-from tests.conftest import ROOT, contents, report, study
+from tests.conftest import ROOT, contents, invoke, report, study
 from tests.streams.helpers import days
 
 X, Y = np.random.default_rng(0).normal(size=(2, 41)).round(3)
@@ -79,3 +79,8 @@ def test_the_files_order_gives_a_series_of_0_2_0_its_stored_keys(old_series):
     with read_store(Path("backwards")) as store:
         (stored,) = cases_on(load_run(store).streams, again)
     assert plan(again).cases[0].keys.tolist() == stored.keys.tolist()
+
+
+def test_a_series_of_0_2_0_is_exported_in_the_order_in_which_it_ran(old_series):
+    assert invoke("export backwards --out q.jsonl").exit_code == 0
+    assert "Output: -200" in pl.read_ndjson("q.jsonl")["prompt"][-1]
