@@ -19,6 +19,7 @@ from analysis.stats.verdict import MIN_STEPS, Judgement
 MIN_SEEDS, MIN_LATE_STEPS = 8, 20
 _MAX_LATE_TO_HALF_WAY = 2
 """A learner's late loss is under that at half its steps. This factor allows for harder seeds."""
+_NOISE_PARTS = 8
 _STRETCHES = 10
 """A table's steps are split into this many stretches, within which losses may be correlated."""
 
@@ -250,12 +251,19 @@ class StreamJudge(HeldOutJudge):
         return 0.0
 
     def _scaled_excess(self, rows: pl.DataFrame, *, over: str) -> pl.Expr:
-        """Return the excess loss. One that came with no prediction is known only at the target."""
-        observed = zero_if_float_error(pl.col("loss") - self._loss_of(over, rows), self._limit)
-        if "log" not in rows.columns:
-            return super()._scaled_excess(rows, over=over)
-        mirrored = super()._scaled_excess(rows, over=over)
-        return pl.when(pl.col("log").is_null()).then(mirrored).otherwise(observed)
+        """Return the excess loss, averaged over the noise wherever there is a prediction.
+
+        A scored model has none, so its loss is known only at the target that was drawn.
+        """
+        excesses = [
+            loss_at(target, self._loss, rows.columns)
+            - loss_at(target, self._loss, rows.columns, of=over)
+            for target in _possible_targets(rows)
+        ]
+        excess = pl.mean_horizontal(excesses)
+        if "log" in rows.columns:
+            excess = pl.coalesce(pl.col("log") - self._loss_of(over, rows), excess)
+        return zero_if_float_error(excess, self._limit)
 
     def _late_steps(self, steps: pl.DataFrame) -> pl.DataFrame:
         # Hedge's steps have only the loss of its mixture, so no step is scored again.
@@ -266,12 +274,11 @@ class StreamJudge(HeldOutJudge):
         last = probes["last_step"][0] - delay
         if first_judged(last, window) is None:
             return None
-        # The early steps are the first doubling of the range and the late ones the last, or else
-        # its two halves. Under a power law, their means are in the ratio of any two such steps.
+        # On a log scale, the early and the late steps are the two halves of the range. Under a
+        # power law, their means are then in the ratio of any two steps that are as far apart.
         first = max(last // 8, window if window and window_fills(last, window) else 0)
-        ratio, examples = min(math.sqrt(last / first), 2), pl.col("step") - delay
-        is_early = (examples > first) & (examples <= round(first * ratio))
-        is_late = examples > round(last / ratio)
+        middle, examples = round(math.sqrt(first * last)), pl.col("step") - delay
+        is_early, is_late = examples.is_between(first + 1, middle), examples > middle
         excess = self._scaled_excess(probes, over="online" if self._online else "truth")
         late = pl.col("excess").filter(is_late)
         by_seed = (
@@ -304,6 +311,21 @@ class StreamJudge(HeldOutJudge):
             .agg(pl.mean("loss", "excess"), row=pl.lit(None, pl.Int64))
         )
         return LearningCurve(rows, int(rows["examples"].to_numpy().max()), evidence="probes")
+
+
+def _possible_targets(rows: pl.DataFrame) -> list[pl.Expr]:
+    """Return targets that the noise could have given: one from each eighth of its distribution.
+
+    Their place within the eighths differs from row to row, so a mean over them has no bias.
+    """
+    from scipy.special import ndtri
+
+    if not rows["truth_std"].sum():
+        return [pl.col("target")]
+    place = (pl.col("seed") * math.sqrt(2) + pl.col("step") * math.sqrt(3)) % 1
+    shares = ((part + place) / _NOISE_PARTS for part in range(_NOISE_PARTS))
+    noises = (share.map_batches(ndtri, pl.Float64) * pl.col("truth_std") for share in shares)
+    return [pl.col("truth") + (noise / pl.col("cell")).round() * pl.col("cell") for noise in noises]
 
 
 class TableJudge(ProbeJudge):

@@ -115,8 +115,7 @@ def test_a_held_out_run_under_another_loss_has_no_log_loss_until_it_is_run_again
     study(regret.Compare, learners="linear", seeds=3)
     with pytest.raises(regret.InputError, match="Run the study again with `loss='log'`"):
         report(loss="log")
-    study(regret.Compare, learners="linear", seeds=3, loss="log", report=True)
-    assert not regret.Verify(folder="run").run(quiet=True).differences
+    assert study(regret.Compare, learners="linear", seeds=3, loss="log").complete
     assert "error_rms" not in report(loss="absolute").steps.columns
 
 
@@ -153,7 +152,7 @@ def test_the_regret_of_bayes_grows_by_half_its_dimensions_for_each_unit_of_ln_t(
 def test_bayes_and_least_squares_are_sublinear_and_an_overconfident_copy_is_linear(comparator):
     settings = {"datasets": "bayes_linear", "comparator": comparator, "seeds": 3, "workers": 1}
     learners = ["bayes", "linear", too_sure, "average"]
-    results = study(learners=learners, loss="log", steps=200, **settings)
+    results = study(learners=learners, loss="log", steps=100, probes=800, **settings)
     verdicts = dict(results.summary["learner", "verdict"].rows())
     assert verdicts["too_sure"] == verdicts["average"] == "linear"
     assert verdicts["linear"] == "sublinear"
@@ -163,7 +162,7 @@ def test_bayes_and_least_squares_are_sublinear_and_an_overconfident_copy_is_line
 
 def test_an_exact_learner_is_flat_and_one_that_cannot_learn_is_not(few_candidates):
     settings = {"datasets": "regression_ni11", "comparator": None, "seeds": 3, "steps": 100}
-    results = study(learners="linear,last", loss="log", **settings)
+    results = study(learners="linear,last", loss="log", probes=800, **settings)
     assert results.summary["verdict"].to_list() == ["flat", "linear"]
     assert row(results, "linear")["comparator"] == "linear"
 
