@@ -134,6 +134,12 @@ class ComparatorSearch:
                 )
             self._ready.append(fits)
         elif rule.kind in (*_SEARCHES, "in-sample"):
+            if not streams[0].columns and rule.learner != "average":
+                raise InputError(
+                    f"{streams[0].dataset} has no features to fit a comparator to. Give "
+                    f"{setting('comparator', 'best-learner')}, or import its file into a new "
+                    f"folder with {setting('features')}."
+                )
             folds = _folds(streams, cross_fitted=rule.kind == "cross-fitted")
             for name in [rule.learner] if rule.learner else self._affordable(streams):
                 entry = catalog.CATALOG.get(name)
