@@ -147,8 +147,12 @@ def _draw_panel(ax: Axes, panel: Panel, layout: Layout, place: int) -> None:
     for text in panel.texts:
         box = None if layout.is_heat_map else {"facecolor": "white", "linewidth": 0, "pad": 0}
         ax.text(*text, ha="center", va="center_baseline", bbox=box, in_layout=False)
+    widest = max(range(len(panel.beside)), key=lambda row: len(panel.beside[row]), default=0)
     for row, beside in enumerate(panel.beside):
-        ax.text(1, row, f" {beside}", va="center_baseline", transform=ax.get_yaxis_transform())
+        label = ax.text(
+            1, row, f" {beside}", va="center_baseline", transform=ax.get_yaxis_transform()
+        )
+        label.set_in_layout(row == widest)  # Measuring them all would be slow.
     if layout.is_heat_map:
         ax.spines[:].set_visible(False)
         ax.tick_params(length=0)

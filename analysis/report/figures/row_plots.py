@@ -74,7 +74,7 @@ def intervals(
         panels=drawn,
         legend=legend,
         width=width,
-        columns=balanced_columns(len(drawn), max_columns=width.beside(names) / 76),
+        columns=balanced_columns(len(drawn), max_columns=width.beside(names) / 95),
         row_height=(1.2 * len(names) + 4.5) * width.font,
     )
 

@@ -26,7 +26,7 @@ Style = dict[str, Any]
 Styles = Mapping[str, Style]
 
 VERDICT_STYLES: Styles = {
-    verdict: {"color": colour, "marker": marker, "markersize": 3.6, "linewidth": 1.0}
+    verdict: {"color": colour, "marker": marker, "markersize": 3.0, "linewidth": 1.0}
     for verdict, colour, marker in [
         ("flat", "#0072b2", "s"),
         ("sublinear", "#009e73", "o"),

@@ -26,6 +26,15 @@ class LearnerMatches(NamedTuple):
     by_baseline: dict[str, Match | None]
 
 
+class QuickestMatch(NamedTuple):
+    """The baseline that matches a learner soonest."""
+
+    learner_examples: int
+    baseline: str
+    needs: str
+    """The baseline's number of examples, as the table shows it."""
+
+
 FindMatches = Callable[[str, str, list[str]], LearnerMatches | None]
 """From a dataset, a learner and the baselines there, to their matches."""
 
@@ -48,11 +57,17 @@ class Efficiency:
                 if found and any(found.by_baseline.values()):
                     self._found[losses.dataset, name] = found
 
-    def needed(self, dataset: str, learner: str, baseline: str) -> tuple[int, str] | None:
-        """Return how many examples a learner had, and the table's cell for a baseline, if any."""
+    def quickest(self, dataset: str, learner: str, *, preferred: str) -> QuickestMatch | None:
+        """Return the baseline that needs the fewest examples to match a learner, if any is known.
+
+        A tie goes to the `preferred` one.
+        """
         found = self._found.get((dataset, learner))
-        match = found.by_baseline.get(baseline) if found else None
-        return (found.examples, _cell(match)) if found and match else None
+        if found is None:
+            return None
+        matches = {name: match for name, match in found.by_baseline.items() if match}
+        name = min(matches, key=lambda name: (matches[name].examples, name != preferred))
+        return QuickestMatch(found.examples, name, _cell(matches[name]))
 
     def frame(self) -> pl.DataFrame | None:
         """Return a row for each dataset, learner and baseline, or None if there is none.

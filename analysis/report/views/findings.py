@@ -58,8 +58,12 @@ def _clause(side: Side, other: str, where: str, ratio: str = "", loss: str = "lo
 class Findings:
     """Writes the findings from a study's losses, contrasts and efficiency."""
 
-    def __init__(self, view: Scores, contrasts: Contrasts, efficiency: Efficiency | None) -> None:
+    def __init__(
+        self, view: Scores, contrasts: Contrasts, efficiency: Efficiency | None, when: str
+    ) -> None:
+        """`when` is a phrase for the predictions that count, such as "over all steps"."""
         self._view, self._contrasts, self._efficiency = view, contrasts, efficiency
+        self._when = when
         self._losses = {losses.dataset: losses for losses in view.loss_arrays}
         baselines = [name for name, info in view.data.learners.items() if info.is_baseline]
         self._best_baselines = {
@@ -123,9 +127,10 @@ class Findings:
             size = span(map(number, sorted(ratios))) if np.isfinite(ratios).all() else ""
             clauses.append(_clause(side, other, on_some(view, datasets), size))
         if clauses:
-            yield f"It {'; it '.join(clauses)}."
+            yield f"{self._when.capitalize()}, it {'; it '.join(clauses)}."
         if is_the_mean:
-            yield f"The best baseline{on_some(view, is_the_mean)} is the running mean itself."
+            where = on_some(view, is_the_mean)
+            yield f"{self._when.capitalize()}, the best baseline{where} is the running mean."
 
     def _is_the_mean(self, dataset: str, learner: str) -> bool:
         """Return True if a learner's losses on a dataset are those of the running mean."""
@@ -134,17 +139,19 @@ class Findings:
         return not (gaps > RELATIVE_FLOAT_ERROR * losses.average_loss).any()
 
     def _examples_to_match(self, name: str) -> Iterator[str]:
-        view = self._view
-        needs = {
-            dataset: found
+        view, efficiency = self._view, self._efficiency
+        matches = {
+            dataset: match
             for dataset, best in self._best_baselines.items()
-            if self._efficiency and (found := self._efficiency.needed(dataset, name, best))
+            if efficiency and (match := efficiency.quickest(dataset, name, preferred=best))
         }
-        if needs:
-            has = span(f"{count:,}" for count in sorted(count for count, _ in needs.values()))
-            groups = by_outcome({dataset: text for dataset, (_, text) in needs.items()})
-            needed = listed(f"{text} examples{on_some(view, groups[text])}" for text in groups)
-            yield f"To match its loss after {has} examples, the best baseline needs {needed}."
+        if matches:
+            has = span(f"{n:,}" for n in sorted(each.learner_examples for each in matches.values()))
+            needed = listed(
+                f"{match.needs} examples ({view.label(match.baseline)}){on_some(view, datasets)}"
+                for match, datasets in by_outcome(matches).items()
+            )
+            yield f"To match its loss after {has} examples, the quickest baseline needs {needed}."
 
     def _against_other_prompts(self, name: str) -> Iterator[str]:
         view = self._view
@@ -230,11 +237,10 @@ class Findings:
             sentences.append(f"These are worse than it: {with_counts(view, counts['worse'])}.")
         return [Finding(sentences)]
 
-    def of_the_best(self, when: str, more: Sequence[str]) -> list[Finding]:
+    def of_the_best(self, more: Sequence[str]) -> list[Finding]:
         """Return the finding on which learner has the lowest loss, if several are ranked.
 
-        `when` is a phrase for the predictions that count, such as "over all steps". The finding
-        ends with the study's `more` sentences.
+        It ends with the study's `more` sentences.
         """
         view = self._view
         ranked = [d for d, ranking in view.rankings.items() if len(ranking.placements) > 1]
@@ -245,7 +251,7 @@ class Findings:
             f"{view.label(name)} {on(view, datasets)}"
             for name, datasets in by_outcome(leaders).items()
         )
-        sentences = [f"The lowest mean {view.loss_name} {when} is that of {lowest}."]
+        sentences = [f"The lowest mean {view.loss_name} {self._when} is that of {lowest}."]
         if len(set(leaders.values())) > 1 and (ranks := self._average_ranks()):
             best = min(ranks.values())
             names = listed(view.label(name) for name in ranks if ranks[name] == best)

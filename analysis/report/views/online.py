@@ -280,10 +280,12 @@ class _OnlineView(StudyView):
 
     def _regret_table(self) -> Table:
         """Return the table of each curve's final regret, late loss, late excess and rank."""
+        row_counts = {row["shared_rows"] for row in self.rows.values() if row["rank"]}
 
         def rank(row: Row) -> str:
             shown = self.rank(row["dataset"], row["learner"])
-            return f"{shown} ({row['shared_rows']:,} rows)" if row["rank"] else NOTHING
+            has_rows = row["rank"] and len(row_counts) > 1
+            return f"{shown} ({row['shared_rows']:,} rows)" if has_rows else shown
 
         def final_regret(row: Row) -> str:
             losses = self.loss_arrays[self.datasets.index(row["dataset"])]

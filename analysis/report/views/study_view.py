@@ -78,7 +78,7 @@ class StudyView(Scores):
         if self.options.contrasts and "contrasts" in every:
             emphasis = replace(emphasis, requested_tables=["contrasts"])
 
-        findings = Findings(self, contrasts, efficiency)
+        findings = Findings(self, contrasts, efficiency, ranked_on)
         invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
         scoring = [*self._loss_sentences(invalid), *scoring, *self._interval_sentences(every)]
         return Results(
@@ -88,7 +88,7 @@ class StudyView(Scores):
                 *data_warnings(self),
                 *findings.of_own_learners(progress_of),
                 *overview,
-                *findings.of_the_best(ranked_on, more_on_the_best),
+                *findings.of_the_best(more_on_the_best),
                 *findings.of_the_mean(),
             ],
             steps=self.steps,

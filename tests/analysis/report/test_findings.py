@@ -51,15 +51,15 @@ def known(tmp_path_factory):
     ("name", "pattern"),
     [
         ("exact", r"^exact beats the running mean on original1, with 0\.00"),
-        ("exact", r"It beats the best baseline \(knn_v5\), with 0\.00"),
-        ("exact", r"the best baseline needs over 60 examples"),
+        ("exact", r"Over all steps, it beats the best baseline \(knn_v5\), with 0\.00"),
+        ("exact", r"quickest baseline needs over 60 examples \(knn_v5\)"),
         ("exact", r"Over steps 15 to 60, it had caught up with the comparator \(flat regret"),
         ("improving", r"it was still improving \(sublinear regret, α 0\.50 \["),
         ("improving", r"doubling the examples took away about 29% of its excess loss"),
         ("crawling", r"it was still improving, but slowly \(slow regret, α 0\.85 \["),
         ("stuck", r"^stuck is worse than the running mean on original1, with (19|20)\.\d \["),
-        ("stuck", r"It is worse than the best baseline \(knn_v5\)"),
-        ("stuck", r"the best baseline needs at most 15 examples"),
+        ("stuck", r"it is worse than the best baseline \(knn_v5\)"),
+        ("stuck", r"quickest baseline needs at most 15 examples"),
         ("stuck", r"it was improving little or not at all \(linear regret, α 1\.00 \["),
         ("meanish", r"^meanish has 1\.00 \[.*\] times .* with too little evidence of a gap"),
     ],
@@ -95,7 +95,7 @@ def test_a_model_that_is_worse_than_the_mean_is_called_so_beside_its_cost(ask, s
     results = ask("m=mistral:m", learners="average", steps=20, seeds=3, **PAID)
     finding = results.findings[0]
     assert finding.startswith("m is worse than the running mean on original1")
-    assert "The best baseline is the running mean itself." in finding
+    assert "the best baseline is the running mean." in finding
     cost = results.steps["cost"].sum()
     assert f"Its 60 predictions cost about ${cost:.2g}, and show no gain over the best" in finding
     assert "Note that 3 of its 60 answers held no usable number" in finding
@@ -124,7 +124,7 @@ def test_a_slow_starter_that_ends_ahead_is_said_to():
     late = with_error(lambda n: 300 if n < 6 else 0)
     settings = {"steps": 40, "seeds": 6, "comparator": "truth", "probes": 1600, "workers": 1}
     results = study(learners=[("late", late), "linear"], **settings)
-    assert "It is worse than the best baseline (linear)" in about(results, "late")
+    assert "it is worse than the best baseline (linear)" in about(results, "late")
     assert "at the last step, probes show that it beats the best baseline" in about(results, "late")
 
 
@@ -173,6 +173,14 @@ def test_a_plateau_says_who_still_improves_and_how_fast():
     assert "it had levelled off, from 20 examples on" in about(results, "level")
     assert "These were still improving with more examples: improving" in results.findings[2]
     assert "At the largest size, the lowest is that of improving." in results.findings[3]
+
+
+def test_the_baseline_that_matches_soonest_is_named_though_another_is_the_best():
+    """A straight line never gets its error under 4, and the SVM starts badly but does."""
+    learners = [("mine", with_error(lambda n: 4)), "linear", "svm"]
+    results = study(regret.Plateau, learners=learners, sizes=[20, 1000], seeds=3, queries=50)
+    assert "the best baseline (linear)" in about(results, "mine")
+    assert "examples (svm)." in about(results, "mine")
 
 
 def test_a_table_that_gives_its_target_away_is_the_first_finding():
