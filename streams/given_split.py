@@ -128,6 +128,7 @@ def _notes(examples: pl.DataFrame, queries: pl.DataFrame, test: Sheet, name: str
     notes = []
     if skipped := test.without_empty_rows().frame.height - queries.height:
         notes.append(f"Skipped {skipped:,} with no target.")
+    notes += [f"{c.name}: {c.null_count():,} missing." for c in queries if c.has_nulls()]
     for cells in queries.select(pl.col(pl.String)):
         unseen = cells.filter(~cells.is_in(examples[cells.name].unique().implode()))
         if unseen.len():

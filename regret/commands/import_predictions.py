@@ -1,6 +1,7 @@
 """`import`: add predictions made elsewhere to a run as learners, or make a new run of them."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import polars as pl
@@ -39,8 +40,11 @@ async def run_import(settings: ImportSettings, *, progress: Progress, write: boo
         raise InputError(f"Give {out}: the run that the predictions belong to, or a new folder.")
     (folder,), path = folders, Path(settings.file).expanduser()
     rows = read_predictions(path, settings.features)
-    if _needs_a_run(folder):
-        study, workers = _prepare_run(rows, settings, folder, progress), Workers()
+    own_rows, _ = _chosen_rows(rows, settings.models, keep_baselines=True)
+    if "dataset" not in rows.columns:
+        own_rows = own_rows.with_columns(dataset=pl.lit(table_name(path)))
+    if not (folder / FILE).exists() or _is_unfinished_import(folder, own_rows, path):
+        study, workers = _prepare_run(own_rows, path, folder, progress), Workers()
         try:
             return await run_study(study, workers, progress=progress, confirm=None, write=write)
         finally:
@@ -62,21 +66,24 @@ async def run_import(settings: ImportSettings, *, progress: Progress, write: boo
     return await run_report(report, progress=progress, write=write)
 
 
-def _needs_a_run(folder: Path) -> bool:
-    """Return whether a folder has no run, or only one that an import began and did not finish."""
-    with read_store(folder, missing_ok=True) as store:
-        has_finished = any(run.state == "complete" for run in store.manifest.runs())
-    return not (folder / FILE).exists() or ((folder / SEQUENCES_FILE).exists() and not has_finished)
+def _is_unfinished_import(folder: Path, rows: pl.DataFrame, path: Path) -> bool:
+    """Return whether an import of these sequences began a folder's run, which is yet to finish."""
+    if not (saved := folder / SEQUENCES_FILE).exists():
+        return False
+    with read_store(folder) as store:
+        states = [run.state for run in store.manifest.runs()]
+    if not states or "complete" in states:
+        return not states
+    with suppress(InputError):
+        return to_parquet(sequences_in(rows, path)) == saved.read_bytes()
+    return False
 
 
 def _prepare_run(
-    rows: pl.DataFrame, settings: ImportSettings, folder: Path, progress: Progress
+    rows: pl.DataFrame, path: Path, folder: Path, progress: Progress
 ) -> SimulateSettings:
     """Save a file's sequences and predictions in a new folder. Return the study to run there."""
-    path, saved = Path(settings.file).expanduser(), folder / SEQUENCES_FILE
-    if "dataset" not in rows.columns:
-        rows = rows.with_columns(dataset=pl.lit(table_name(path)))
-    rows, _ = _chosen_rows(rows, settings.models, keep_baselines=True)
+    saved = folder / SEQUENCES_FILE
     sequences = sequences_in(rows, path)
     _check_answers(rows.with_columns(query=0), path)
     study = study_of(sequences, rows["learner"].unique().to_list(), folder)

@@ -11,6 +11,7 @@ from regret.questions import MAX_PREDICTION
 from streams import files
 from streams.columns import ParseOptions, blank_to_null, parse_columns
 from streams.errors import InputError, ReadError, setting
+from streams.preparing import check_no_total_row
 from streams.sheet import Sheet
 
 # Our name for each column, and the paper's.
@@ -71,6 +72,7 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
     samples = sheet.frame.get_column("samples", default=None)
     sheet = replace(sheet, frame=sheet.frame.drop("samples", strict=False))
     numeric = [name for name in sheet.frame.columns if name in _SPELLINGS and name not in _TEXT]
+    check_no_total_row(sheet)
     rows = parse_columns(sheet, ParseOptions(categorical=_TEXT), numeric, limit=float("inf"))
     rows = rows.with_columns(file_row=sheet.row_numbers)
     if samples is not None:

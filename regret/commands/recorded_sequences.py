@@ -37,9 +37,12 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
             f"{path} has several queries for a step, so it is not of sequences. Run `plateau` on "
             f"its data, with {setting('test')} for a given split, and import it into that folder."
         )
+    features = [name for name in rows.columns if name.startswith(FEATURE_PREFIX)]
     problems = {
         "needs a target": pl.col("target").is_null(),
-        f"has a target over the limit of {MAX_MAGNITUDE:g}": pl.col("target").abs() > MAX_MAGNITUDE,
+        f"has a value over the limit of {MAX_MAGNITUDE:g}": pl.any_horizontal(
+            (pl.selectors.by_name(*features, "target") & pl.selectors.float()).abs() > MAX_MAGNITUDE
+        ),
         "has a step below 0": pl.col("step") < 0,
         f"needs a seed from 0 to {_MAX_SEED}": ~pl.col("seed").is_between(0, _MAX_SEED),
     }
@@ -47,7 +50,6 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
         if len(faulty := rows.filter(is_faulty)["file_row"]):
             raise InputError(f"Row {faulty[0]} of {path} {problem}. Nothing was imported.")
 
-    features = [name for name in rows.columns if name.startswith(FEATURE_PREFIX)]
     for name in ["target", *features]:
         _check_learners_agree(rows, name, path)
     examples = rows.group_by(_STEP).agg(pl.col(*features, "target").drop_nulls().first())
@@ -56,6 +58,9 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
             f"No seed in {path} has more than one step, so it is not of sequences. Run `compare` "
             "on its data, and import it into that folder."
         )
+    for name in features:
+        if not examples[name].count():
+            raise InputError(f"Column {name.removeprefix(FEATURE_PREFIX)!r} of {path} is empty.")
     names = {name: name.removeprefix(FEATURE_PREFIX) for name in features}
     names |= dict(zip([*_STEP, "target"], [*KEYS, TARGET], strict=True))
     return examples.sort(_STEP).rename(names)

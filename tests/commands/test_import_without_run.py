@@ -58,6 +58,7 @@ def test_a_heuristic_is_neither_charged_nor_marked_for_the_step_with_no_examples
     assert average["mean_loss"] < 10  # A guess of zero would lose 1,000 at each first step.
     assert (average["seeds"], average["shared_rows"]) == (4, 75)
     assert average["relative_loss"] == pytest.approx(1, abs=0.01)
+    assert not any("lack steps" in each.text for p in results.methods for each in p.sentences)
     assert "†" not in results.text()
     assert "steps]" not in results.tables["verdict"].text()
 
@@ -117,6 +118,9 @@ def edited(column, value):
         (edited("target", 5.0), {}, "Rows 3 and 82 .* differ in 'target'"),
         (edited("x", 5.0), {"features": "x"}, "differ in 'x'"),
         (edited("target", None), {}, "Row 82 .* needs a target"),
+        (edited("x", np.inf), {"features": "x"}, "Row 82 .* over the limit"),
+        (sequences().with_columns(x=None), {"features": "x"}, "'x' .* is empty"),
+        (sequences().vstack(sequences()[:1].with_columns(learner=pl.lit("Total"))), {}, "a total"),
         (edited("seed", -1), {}, "Row 82 .* needs a seed"),
         (pl.concat([sequences()] * 2), {}, "repeats a step"),
         (sequences().drop("step"), {}, "needs a column 'step'"),
@@ -135,3 +139,22 @@ def test_features_are_refused_for_a_run_that_has_its_own():
     study(learners="last")
     with pytest.raises(regret.InputError, match="has its features already"):
         imported(sequences(), features="x")
+
+
+def test_a_comparator_cannot_be_fitted_without_features():
+    imported(sequences())
+    with pytest.raises(regret.InputError, match="no features to fit"):
+        report(comparator="cross-fitted")
+
+
+def test_an_import_that_failed_half_way_is_finished_by_the_same_command(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr("regret.engine.jobs.refits.job.refit_all", None)
+        with pytest.raises(ExceptionGroup):
+            imported(sequences())
+    assert row(imported(sequences()), "last")["steps"] == 45
+
+
+def test_an_empty_first_prediction_is_not_invalid_if_the_learner_never_has_one():
+    rows = sequences().with_columns(pl.when(pl.col("step") > 0).then("prediction"))
+    assert row(imported(rows), "frozen")["invalid_steps"] == 0
