@@ -62,13 +62,15 @@ def fit_split(source: Source, wanted: Split, notes: list[str]) -> Split:
 def shared_queries(source: Source, seed: int, split: Split) -> Case:
     """Return a case that asks the same queries after each number of examples."""
     sizes, queries = split
-    questions = Questions.prefixes(sizes, row=sizes[-1], count=queries)
     if isinstance(source, TableSource) and source.has_gaps:
         # A query's gaps are filled from the examples shown, so each size needs its own copy.
+        questions = Questions.prefixes(sizes, row=sizes[-1], count=queries)
         rows = questions.row + queries * np.arange(len(sizes))
         stream = source.with_queries_after(seed, sizes, queries)
         return Case(stream, replace(questions, row=rows))
-    return Case(source.with_queries(seed, sizes[-1], queries), questions)
+    drawn = max(sizes[-1], 1)  # A function cannot be asked for no examples.
+    questions = Questions.prefixes(sizes, row=drawn, count=queries)
+    return Case(source.with_queries(seed, drawn, queries), questions)
 
 
 def fresh_draws(
@@ -76,8 +78,10 @@ def fresh_draws(
 ) -> list[Case]:
     """Return a case for each seed and size, with new examples and one query, as in the paper."""
     split = fit_split(source, Split(list(sizes), queries=1), notes)
-    return [
-        Case(source.split(seed, size), Questions.prefixes([size], row=size, count=1))
-        for seed in seeds
-        for size in split.sizes
-    ]
+    return [_fresh_draw(source, seed, size) for seed in seeds for size in split.sizes]
+
+
+def _fresh_draw(source: Source, seed: int, size: int) -> Case:
+    if not size:
+        return shared_queries(source, seed, Split([0], queries=1))
+    return Case(source.split(seed, size), Questions.prefixes([size], row=size, count=1))

@@ -78,8 +78,10 @@ def test_a_model_is_asked_every_test_row_with_no_examples_and_with_some(split, a
 
 def test_compare_with_no_examples_asks_only_a_model(ask, server):
     server.respond = lambda seen: "1"
-    results = ask(kind=regret.Compare, examples=0, seeds=3, learners=None)
-    assert results.summary["learner"].to_list() == ["compatible:m"]
+    datasets = "friedman1,gp_rbf,diabetes"
+    results = ask(kind=regret.Compare, examples=0, datasets=datasets, seeds=3, learners=None)
+    assert results.summary["learner"].to_list() == ["compatible:m"] * 3
+    assert {seen.examples for seen in server.seen} == {0}
     with pytest.raises(regret.InputError, match="only a language model can be asked"):
         study(regret.Compare, examples=0)
 
