@@ -65,7 +65,7 @@ def prepare(
     cells = cells.filter(labelled)
     if cells.frame.height < 2:
         raise InputError(f"{name} needs at least two rows with a value in {target!r}.")
-    _check_no_total_row(cells)
+    check_no_total_row(cells)
     raw = sheet.filter(labelled)
     _check_date_format(cells if selection.time == (FILE_ORDER,) else raw, target, conventions)
 
@@ -259,7 +259,7 @@ def _is_index(cells: pl.Series) -> bool:
     return bool(has_no_name) and not holds_dates(cells)
 
 
-def _check_no_total_row(sheet: Sheet) -> None:
+def check_no_total_row(sheet: Sheet) -> None:
     """Raise `InputError` if the last row is labelled as a total.
 
     It would otherwise be used as one enormous example.
