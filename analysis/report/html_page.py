@@ -23,6 +23,7 @@ def render(results: Results, figures: Mapping[str, Layout], command: str, study:
         autoescape=True,
         finalize=lambda value: printable(value) if type(value) is str else value,
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # The template runs once, so optimising it would only take time.
         trim_blocks=True,
         lstrip_blocks=True,
     )

@@ -40,11 +40,12 @@ def build_methods(
         "label": label,
         "labels": lambda names: listed(map(label, names)),
     }
+    has_models = any(info.model for info in data.learners.values())
     paragraphs = [
         _render("Design", "design.jinja", variables),
         _render("Data", "data.jinja", variables),
         _render("Learners", "learners.jinja", variables),
-        _render("Language models", "models.jinja", variables),
+        *([_render("Language models", "models.jinja", variables)] if has_models else []),
         Paragraph("A prompt", _sent_prompt(data, label)),
         *scoring,
         _render("Software", "software.jinja", variables),
@@ -91,6 +92,7 @@ def _environment() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.FunctionLoader(load),
         undefined=jinja2.StrictUndefined,
+        optimized=False,  # A template runs once, so optimising it would only take time.
         extensions=["jinja2.ext.do"],
     )
     environment.globals["PAPER"] = PAPER_CITATION

@@ -4,7 +4,7 @@ A finding says "beats" or "is worse" only where an interval in the report shows 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -40,6 +40,11 @@ def _side(low: float | None, high: float | None, *, of: float = 0.0) -> Side:
 
 def _side_of_contrast(row: Row, prefix: str = "") -> Side:
     return _side(row.get(f"{prefix}relative_low"), row.get(f"{prefix}relative_high"))
+
+
+def _by_side(sides: Mapping[str, Side]) -> list[tuple[Side, list[str]]]:
+    """Group datasets by the outcome of a comparison, with the open ones last."""
+    return sorted(by_outcome(sides).items(), key=lambda item: item[0] == "open")
 
 
 def _clause(side: Side, other: str, where: str, ratio: str = "", loss: str = "loss") -> str:
@@ -99,13 +104,13 @@ class Findings:
             return f"{view.label(name)} cannot be compared with the running mean."
         clauses = []
         sides = {dataset: _side(ratio.low, ratio.high, of=1) for dataset, ratio in ratios.items()}
-        for side, datasets in by_outcome(sides).items():
+        for side, datasets in _by_side(sides):
             size = span(map(number, sorted(ratios[dataset].mean for dataset in datasets)))
             if len(datasets) == 1:
                 size = interval(*ratios[datasets[0]][:3])
             where = f" {on(view, datasets)}"
             clauses.append(_clause(side, "the running mean", where, size, view.loss_name))
-        return f"{view.label(name)} {'; it '.join(clauses)}."
+        return f"{view.label(name)} {'. It '.join(clauses)}."
 
     def _with_best_baselines(self, name: str) -> dict[str, Row]:
         """Return a learner's contrast with the best baseline, on each dataset that has one."""
@@ -120,14 +125,14 @@ class Findings:
         is_the_mean = [d for d, row in contrasts.items() if self._is_the_mean(d, row["against"])]
         rows = {dataset: row for dataset, row in contrasts.items() if dataset not in is_the_mean}
         clauses = []
-        for side, datasets in by_outcome({d: _side_of_contrast(rows[d]) for d in rows}).items():
+        for side, datasets in _by_side({d: _side_of_contrast(rows[d]) for d in rows}):
             names = {view.label(rows[dataset]["against"]) for dataset in datasets}
             other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
             ratios = [_loss_ratio(self._losses[dataset], rows[dataset]) for dataset in datasets]
             size = span(map(number, sorted(ratios))) if np.isfinite(ratios).all() else ""
             clauses.append(_clause(side, other, on_some(view, datasets), size))
         if clauses:
-            yield f"{self._when.capitalize()}, it {'; it '.join(clauses)}."
+            yield f"{self._when.capitalize()}, it {'. It '.join(clauses)}."
         if is_the_mean:
             where = on_some(view, is_the_mean)
             yield f"{self._when.capitalize()}, the best baseline{where} is the running mean."
@@ -163,7 +168,7 @@ class Findings:
             sides[test["dataset"]] = side if is_shown else "open"
         clauses = [
             _clause(side, view.label(tests[0]["against"]), on_some(view, datasets))
-            for side, datasets in by_outcome(sides).items()
+            for side, datasets in _by_side(sides)
         ]
         if clauses:
             yield f"With this prompt it {'; it '.join(clauses)}."
