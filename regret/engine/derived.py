@@ -17,12 +17,17 @@ from analysis.stats.distributions import (
     distribution_scorer,
 )
 from analysis.stats.steps import QUESTION, partition, score
-from regret.engine.scoring import ready_to_score
+from regret.engine.scoring import check_scorable, ready_to_score
 from regret.learners import conformal, hedge
+from streams.errors import InputError
 
 
 def with_derived_learner(data: RunData, name: str, info: LearnerInfo, loss: Loss) -> RunData:
-    """Add a Hedge or conformal learner to the data, in place of any learner of that name."""
+    """Add a Hedge or conformal learner to the data, in place of any learner of that name.
+
+    A Hedge of a model that cannot have this loss is left out, so that a report on the other
+    learners can go on.
+    """
     sources = [data.learners[source] for source in info.made_from]
     if info.origin == "hedge":
         identities = sorted(source.identity_with_weights for source in sources)
@@ -33,6 +38,12 @@ def with_derived_learner(data: RunData, name: str, info: LearnerInfo, loss: Loss
     others = data.predictions
     if name in data.learners:
         others = others.filter(pl.col("learner") != name)
+    if info.origin == "hedge":
+        try:
+            check_scorable(data, loss)
+        except InputError:
+            learners = {other: facts for other, facts in data.learners.items() if other != name}
+            return replace(data, learners=learners, predictions=others)
     return replace(
         data,
         learners=data.learners | {name: info},

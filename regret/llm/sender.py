@@ -2,6 +2,7 @@
 
 import asyncio
 import math
+from collections import Counter
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -27,7 +28,8 @@ class Sender:
         self._client, self._truncation = requests.client, requests.truncation
         self._queue, self._retry_loop = RequestQueue(requests), RetryLoop(requests.client, note)
         self._rejected: list[QueuedRequest] = []
-        self._longest_answered = 0
+        self._longest_answered = Counter[str]()
+        """The size of each dataset's longest prompt that has fitted in this run."""
         self._diagnosing = asyncio.Lock()
         """Held while the server is being tested, so that no worker pays for a new request."""
 
@@ -108,7 +110,10 @@ class Sender:
         stream, too_long = queued.stream, math.inf
         with self._stop_on_fatal_error():
             while (samples := queued.unanswered) and queued.is_within_context:
-                samples = self._worth_trying(samples, too_long)
+                consecutive = stream.batches(samples, len(samples))[0]
+                samples = _worth_trying(
+                    consecutive, too_long, self._longest_answered[stream.dataset]
+                )
                 blocks, targets = stream.message(samples)
                 outgoing = OutgoingRequest(
                     [sample.key for sample in samples],
@@ -134,18 +139,6 @@ class Sender:
                     return
                 await self._record(queued, {samples[at]: r for at, r in result.accepted.items()})
 
-    def _worth_trying(self, requests: list[Request], too_long: float) -> list[Request]:
-        """Return the requests to send next, given a size of prompt that was refused among them.
-
-        Those are the ones no longer than a prompt that has fitted, or else the first half of the
-        ones in doubt. A refusal costs nothing, but each part that fits is paid for as a whole.
-        """
-        if requests[-1].prompt.size < too_long:
-            return requests
-        shorter = [each for each in requests if each.prompt.size < too_long]
-        fitting = [each for each in shorter if each.prompt.size <= self._longest_answered]
-        return fitting or shorter[: (len(shorter) + 1) // 2] or requests[:1]
-
     def _postpone(self, queued: QueuedRequest, postponed: Postponed) -> None:
         """Put a failed request back in the queue or, if it was rejected, keep it for the end."""
         self._requests.last_error = str(postponed.error)
@@ -159,8 +152,11 @@ class Sender:
         self._queue.mark_answered(queued)
         for request, reply in replies.items():
             self._requests.record(stream, request, reply)
-            self._longest_answered = max(self._longest_answered, request.prompt.size)
             self._on_reply()
+        longest = max(request.prompt.size for request in replies)
+        self._longest_answered[stream.dataset] = max(
+            self._longest_answered[stream.dataset], longest
+        )
         await self._find_how_choices_count(stream, first, replies[first])
         if self._truncation.needs_review(stream, queued.index) and not self._diagnosing.locked():
             await self._check_truncation(final=False)
@@ -236,3 +232,16 @@ class Sender:
                     await self._send(self._queue.take(shortest))
             truncation.save()
             self._queue.reopen()
+
+
+def _worth_trying(requests: list[Request], too_long: float, has_fitted: int) -> list[Request]:
+    """Return the requests to send next, given sizes of prompts that were refused and answered.
+
+    After a refusal, those are the ones that should fit, or else the first half of the ones in
+    doubt. A refusal costs nothing, but each part that fits is paid for as a whole.
+    """
+    if requests[-1].prompt.size < too_long:
+        return requests
+    shorter = [each for each in requests if each.prompt.size < too_long]
+    fitting = [each for each in shorter if each.prompt.size <= has_fitted]
+    return fitting or shorter[: (len(shorter) + 1) // 2] or requests[:1]

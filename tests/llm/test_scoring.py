@@ -11,6 +11,8 @@ from aiohttp import web
 
 import regret
 from regret.config.providers import PROVIDERS
+from regret.llm.reply import Reply
+from regret.llm.sender import Sender
 from regret.store import read_store
 from tests.conftest import PAID, report, row, study
 from tests.fake_server import FakeServer, edited, error
@@ -99,6 +101,17 @@ def test_a_stream_is_scored_as_far_as_the_context_reaches(server, score):
     paid = [n for seen in server.seen if (n := len(toy_model(seen.prompt)[0])) < 400]
     assert max(paid) > 380
     assert len(paid) <= 8
+
+
+def test_a_passage_with_a_stored_step_inside_it_is_not_sent_with_a_gap(server, score, monkeypatch):
+    expected, send = losses(score(out="whole")), Sender._send
+
+    async def with_a_step_answered_meanwhile(sender, queued):
+        queued.stream.requests[4].reply = Reply("", nats=expected[4])
+        await send(sender, queued)
+
+    monkeypatch.setattr(Sender, "_send", with_a_step_answered_meanwhile)
+    assert losses(score()).tolist() == expected.tolist()
 
 
 def test_a_pass_is_reserved_before_it_is_sent_and_is_charged_once(server, score):
@@ -224,12 +237,12 @@ def test_a_model_that_cannot_be_scored_is_included_by_its_conformal_form(server,
 
 
 def test_a_report_refuses_a_loss_that_its_models_were_not_asked_for(server, score, ask):
-    score()
+    score(learners="last,hedge")
     with pytest.raises(regret.InputError, match="gave each target's probability and no number"):
         report(loss="absolute")
     assert report(loss="absolute", learners="last").complete
     server.respond = lambda seen: None
-    ask()
+    ask(learners="last,hedge")
     with pytest.raises(regret.InputError, match=r"was asked for numbers.* add conformal:"):
         report(loss="log")
     assert report(loss="log", learners="last").complete
