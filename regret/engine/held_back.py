@@ -7,6 +7,7 @@ once more, without the last quarter of its examples, and predicts those.
 import numpy as np
 import polars as pl
 
+from analysis.stats.log_scoring import is_point
 from analysis.stats.steps import EARLIER_ERRORS, QUESTION, column_prefix
 from regret.engine.cases import Cases
 from regret.questions import Case, Questions
@@ -52,4 +53,7 @@ def with_held_back_errors(
         rms, count = pl.coalesce("rms", rms), pl.coalesce("count", count)
     names = [column_prefix(of) + name for name in EARLIER_ERRORS]
     steps = steps.select(*_STEP, rms.alias(names[0]), count.alias(names[1]))
-    return rows.join(steps, on=_STEP, how="left", maintain_order="left")
+    rows = rows.join(steps, on=_STEP, how="left", maintain_order="left")
+    if answers is None:
+        return rows
+    return rows.with_columns(pl.when(is_point(rows.columns)).then(pl.col(names)))

@@ -9,7 +9,6 @@ from analysis.facts import LearnerInfo, Message
 from analysis.losses import LOSSES
 from analysis.run_data import RunData
 from analysis.stats.log_scoring import is_point
-from analysis.stats.steps import EARLIER_ERRORS
 from regret.engine.cases import Cases
 from regret.engine.derived import shared_steps, with_derived_learner
 from regret.engine.held_back import held_back_cases, with_held_back_errors
@@ -104,7 +103,6 @@ class StepJobs:
             job, needs_errors = self._error_jobs.get(name), is_point(rows.columns).fill_null(False)
             on_examples = job.output().predictions if job else rows.clear()
             rows = with_held_back_errors(rows, self._cases, held_back, on_examples)
-            rows = rows.with_columns(pl.when(needs_errors).then(pl.col(EARLIER_ERRORS)))
             scorable[name] = rows.filter(~needs_errors | pl.col("error_rms").is_not_null())
             if waiting := rows.height - scorable[name].height:
                 why = (job.progress().why if job else "") or "the run had not finished"

@@ -23,6 +23,7 @@ from regret.commands.verify.refits import Refitter
 from regret.config.study import StudySettings
 from regret.engine.cases import Cases
 from regret.engine.derived import derived_predictions
+from regret.engine.held_back import held_back_cases, with_held_back_errors
 from regret.engine.jobs.base import AnyEntry, Resources
 from regret.engine.jobs.llm import LLMJob
 from regret.engine.progress import Progress
@@ -123,7 +124,10 @@ class AnswerChecker:
                 )
         if cases:
             questions = self._data.questions.filter(pl.col("dataset").is_in(self._with_cases))
-            self._compare("The record of targets", questions, cases.frame.drop("row"))
+            expected = cases.frame.drop("row")
+            if "average_error_rms" in questions.columns:
+                expected = with_held_back_errors(expected, cases, held_back_cases(cases))
+            self._compare("The record of targets", questions, expected)
         if sourced := [name for name, dataset in self._datasets.items() if dataset.source]:
             found.checked.append(f"{counted(len(sourced), 'dataset')}, drawn or read again.")
 
@@ -166,6 +170,10 @@ class AnswerChecker:
             self._refit_a_sample(entry, answers, refits)
         job = entry.make_job(answers.cases, self._resources)
         stored = answers.as_saved(job.output().predictions)
+        has_errors = "error_rms" in answers.rows.columns and not self._run.settings.design.is_online
+        if has_errors and (held_back := held_back_cases(answers.cases)):
+            on_examples = entry.make_job(held_back, self._resources).output().predictions
+            stored = with_held_back_errors(stored, answers.cases, held_back, on_examples)
         in_store = answers.rows.join(stored, on=QUESTION, how="semi")
         if in_store.height < answers.rows.height:
             why = "They are kept under the versions that made them, so only a sample was refitted."

@@ -1,6 +1,8 @@
 """The log loss of normals, points, quantiles and mixtures, and regret under it."""
 
+import asyncio
 import math
+from pathlib import Path
 
 import numpy as np
 import polars as pl
@@ -11,6 +13,11 @@ from scipy import stats
 
 import regret
 from analysis.stats import log_loss
+from analysis.stats.steps import to_parquet
+from regret.commands.report import load_with_settings
+from regret.commands.verify.answers import AnswerChecker
+from regret.engine.progress import Progress
+from regret.store import open_store
 from streams.synthetic import Synthetic
 from tests.conftest import report, row, study
 
@@ -115,8 +122,20 @@ def test_a_held_out_run_under_another_loss_has_no_log_loss_until_it_is_run_again
     study(regret.Compare, learners="linear", seeds=3)
     with pytest.raises(regret.InputError, match="Run the study again with `loss='log'`"):
         report(loss="log")
-    assert study(regret.Compare, learners="linear", seeds=3, loss="log").complete
+    assert study(regret.Compare, learners="linear", seeds=3, loss="log", report=True).complete
+    assert not regret.Verify(folder="run").run(quiet=True).differences
     assert "error_rms" not in report(loss="absolute").steps.columns
+
+
+@pytest.mark.parametrize("frame", ["questions", "predictions"])
+def test_verify_notices_changed_errors_on_held_back_examples(frame):
+    study(regret.Compare, learners="last", seeds=2, loss="log")
+    with open_store(Path("run")) as store:
+        rows = pl.read_parquet(store.documents.get(f"record/{frame}"))
+        forged = rows.with_columns(pl.col("^.*error_rms$") * 2)
+        store.documents.put({f"record/{frame}": to_parquet(forged)})
+        checker = AnswerChecker(load_with_settings(store), Progress(quiet=True), run_code=False)
+        assert "error_rms" in asyncio.run(checker.check(refits=1)).differences[0]
 
 
 @pytest.mark.parametrize(("step", "cell"), [(0.25, 0.01), (1, 1), (300, 100)])
