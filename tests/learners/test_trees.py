@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import warnings
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,9 +19,17 @@ from sklearn.tree import DecisionTreeRegressor
 from regret.learners import warm_up
 from regret.learners.estimator import Estimator
 from regret.learners.fast import gradient_boosting
-from regret.learners.fast.trees import draws, exact, grow, sklearn_builder
-from regret.learners.fast.trees.rows import ALL_NODES, UNLIMITED, no_hints, rows_of_each_question
+from regret.learners.fast.trees import draws, exact, grow, lanes, sklearn_builder
+from regret.learners.fast.trees.batches import batches_of
+from regret.learners.fast.trees.rows import (
+    ALL_NODES,
+    NO_HINT,
+    UNLIMITED,
+    no_hints,
+    rows_of_each_question,
+)
 from regret.learners.fast.trees.twin import Fit, twin_workspace_for
+from regret.learners.fast.vectors import LANES
 from regret.questions import Questions
 from tests.conftest import ROOT, study
 
@@ -92,6 +101,40 @@ def assert_equals_refits(name, kind, seeds):
 @pytest.mark.parametrize("name", ENSEMBLES)
 def test_an_ensemble_equals_a_refit_on_tied_data(name, kind):
     assert_equals_refits(name, kind, range(25))
+
+
+@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("name", ["gradient_boosting", "adaboost"])
+def test_steps_that_share_lanes_equal_the_same_steps_alone_to_the_last_bit(name, kind):
+    """The test above holds a step that is alone to scikit-learn."""
+    path, lanes_used = Estimator(ENSEMBLES[name]).fast_path(), 0
+    for seed in range(25):
+        X, y, _ = tie_rich_data(kind, seed)
+        steps = Questions.online(len(y) - 3, delay=seed % 3, window=[None, 40][seed % 2])[-27:]
+        steps = replace(steps, count=1 + seed % 3)
+        alone = [path(X, y, steps[index : index + 1], 0)[0] for index in range(len(steps))]
+        np.testing.assert_array_equal(path(X, y, steps, 0), alone, f"seed {seed}")
+        lanes_used += sum(len(batch.y) > 1 for batch, _ in batches_of(X, y, steps, depth=3))
+    assert lanes_used >= 25
+
+
+def test_lanes_find_most_splits_of_ordinary_trees_and_they_are_scikit_learns():
+    rng = np.random.RandomState(0)
+    X = rng.rand(300, 4).round(2)
+    y = np.sin(6 * X[:, 0]) + X[:, 1] + rng.normal(0, 0.1, len(X))
+    shared = lanes.lanes_for(X, np.zeros(LANES, np.int64), depth=3)
+    weights = rng.multinomial(len(X), np.ones(len(X)) / len(X), LANES)
+    quantum = abs(y).max() * len(X) / 2**29
+    shared.weights[:], shared.targets[:] = weights.T, (weights * y).T / quantum * 2**33
+    shared.trees[:] = 0, len(X), quantum, abs(y).max(), 0
+    lanes.find_certain_splits(shared)
+    is_certain = shared.features[1:8] != NO_HINT
+    assert is_certain.mean() > 0.8
+    for lane in range(LANES):
+        tree = DecisionTreeRegressor(max_depth=3).fit(X, y, sample_weight=weights[lane]).tree_
+        splits = set(zip(tree.feature, tree.threshold, strict=True))
+        found = zip(shared.features[1:8, lane], shared.thresholds[1:8, lane], strict=True)
+        assert {split for split in found if split[0] != NO_HINT} <= splits
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -179,6 +222,7 @@ def test_the_shared_trees_are_compiled_for_only_one_signature():
     study(learners="trees", steps=30, workers=1)
     assert len(grow.grow.signatures) == 1
     assert len(exact.grow_exactly.signatures) == 1
+    assert len(lanes.find_certain_splits.signatures) == 1
 
 
 @pytest.mark.slow

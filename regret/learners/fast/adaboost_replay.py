@@ -8,18 +8,22 @@ import numpy as np
 
 from regret.learners.fast.jit import EPS
 from regret.learners.fast.trees.draws import MAX_SEED, draw_seed
-from regret.learners.fast.trees.exact import grow_exactly
+from regret.learners.fast.trees.exact import exact_workspace_for, grow_exactly
 from regret.learners.fast.trees.rows import ALL_NODES, Rows, no_hints
-from regret.learners.fast.trees.twin import Fit, TwinWorkspace
+from regret.learners.fast.trees.twin import Fit
 from streams.stream import Floats
 
 DEPTH = 3
 
 
-def replay(rows: Rows, work: TwinWorkspace, seed: int, max_rounds: int, rate: float) -> Floats:
+def replay(rows: Rows, seed: int, max_rounds: int, rate: float) -> Floats:
     """Return `AdaBoostRegressor`'s predictions for the queries, to the last bit."""
     n, rng, hints = len(rows.y), np.random.RandomState(seed), no_hints(1)[0]
-    ones, tree_weights = np.ones(n, np.uint32), np.zeros(max_rounds)
+    work, ones, tree_weights = (
+        exact_workspace_for(rows),
+        np.ones(n, np.uint32),
+        np.zeros(max_rounds),
+    )
     weights, by_tree = ones / n, list[Floats]()
     for current in range(max_rounds):
         weights = np.maximum(weights, EPS)

@@ -12,6 +12,7 @@ from regret.learners.fast.trees.draws import RandomWords, draw_seed, draw_seeds,
 from regret.learners.fast.trees.exact import exact_workspace_for, grow_exactly
 from regret.learners.fast.trees.grow import Workspace, grow, workspace_for
 from regret.learners.fast.trees.rows import (
+    ROOT,
     UNLIMITED,
     Counts,
     Records,
@@ -97,13 +98,13 @@ def _add_trees(
     total: Floats,
 ) -> None:
     """Add each tree's predictions to `total`. `sample.counts` is the start of `histogram`."""
-    n, depth = len(rows.y), forest.max_depth
+    n, depth, root = len(rows.y), forest.max_depth, as_int(ROOT)
     for tree in range(len(forest.words)):
         _bootstrap(forest.words[tree], n, histogram)
         is_whole = len(total) > _FEW_QUERIES
-        is_tied, rounded_nodes = grow(rows, sample, work, hints, depth, n, is_whole)
+        is_tied, rounded_nodes = grow(rows, sample, work, hints, root, depth, n, is_whole)
         if is_tied and not is_whole:  # Only a whole tree leaves hints.
-            is_tied, rounded_nodes = grow(rows, sample, work, hints, depth, n, not is_whole)
+            is_tied, rounded_nodes = grow(rows, sample, work, hints, root, depth, n, not is_whole)
         if is_tied:
             fit = Fit(examples, rows.y, sample.counts, forest.states[tree], depth)
             grow_exactly(rows, fit, exact_work, hints, rounded_nodes, n)

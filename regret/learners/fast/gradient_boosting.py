@@ -9,9 +9,17 @@ from typing import NamedTuple
 import numpy as np
 
 from regret.learners.fast.jit import EPS, as_bool, as_int, in_place_kernel, subroutine
+from regret.learners.fast.trees.batches import (
+    Batch,
+    batches_of,
+    longest_rows,
+    rows_in_kernel,
+    sample_in,
+)
 from regret.learners.fast.trees.draws import draw_seeds
 from regret.learners.fast.trees.exact import exact_workspace_for, grow_exactly
 from regret.learners.fast.trees.grow import Workspace, grow, workspace_for
+from regret.learners.fast.trees.lanes import Lanes, find_certain_splits, put_sample, take_tree
 from regret.learners.fast.trees.rows import (
     ALL_NODES,
     UNLIMITED,
@@ -20,21 +28,27 @@ from regret.learners.fast.trees.rows import (
     Rows,
     Sample,
     no_hints,
-    rows_of_each_question,
 )
-from regret.learners.fast.trees.twin import Fit, TwinWorkspace
+from regret.learners.fast.trees.twin import Fit, TwinWorkspace, rank_rows
 from regret.questions import Questions
 from streams.stream import Floats, Ints
 
 
 class _Stages(NamedTuple):
-    """The settings of a boosting run, and what is kept of each stage's tree."""
+    """The settings of a batch's boosting runs, and their state. Arrays go by lane first."""
 
     rate: float
     max_depth: int
     states: Ints
-    """These start the random numbers of each tree's splitter."""
+    """These start the random numbers of each stage's splitter, in every lane."""
+    examples: RowNumbers
+    """These are the row numbers in order, for every lane."""
     hints: Records
+    """These are the hints of each stage's tree."""
+    fitted: Floats
+    replayed: Floats
+    """These are scikit-learn's fitted values to the last bit, after the `replayed_stages`."""
+    replayed_stages: Ints
 
 
 def gradient_boosting(
@@ -50,59 +64,80 @@ def gradient_boosting(
 
     With a learning rate above 1, all are NaN, so that every step is refitted.
     """
-    answers = questions.empty_answers()
     if learning_rate > 1:  # Rounding differences would then grow from tree to tree.
-        return answers
-    states = np.array(draw_seeds(random_state, n_estimators))
-    stages = _Stages(float(learning_rate), max_depth or UNLIMITED, states, no_hints(n_estimators))
-    for answer, rows in zip(answers, rows_of_each_question(X, y, questions), strict=True):
-        n = len(rows.y)
+        return questions.empty_answers()
+    states, depth = np.array(draw_seeds(random_state, n_estimators)), max_depth or UNLIMITED
+    answers = []
+    for batch, lanes in batches_of(X, y, questions, depth):
         # Each stage rounds a fitted value once more, and shrinks the differences that it inherits.
-        noise = (32 + n_estimators) * EPS * float(abs(rows.y).max())
-        sample = Sample(np.empty(n), np.ones(n, np.uint32), grains=np.empty(n), noise=noise)
-        work, exact_work = workspace_for(rows), exact_workspace_for(rows)
-        examples = np.arange(n, dtype=np.uint32)
-        fitted, replayed = np.full((2, len(rows.predictions)), rows.y.mean())
-        _boost(stages, rows, sample, work, exact_work, examples, fitted, replayed)
-        answer[:] = fitted[n:]
-    return answers
+        # A leaf's mean may also be off by one of the units in which its targets are added.
+        roundings = 32 + n_estimators + batch.examples / 512
+        batch.noise[:] = roundings * EPS * abs(batch.y).max(axis=1)
+        count, longest = len(batch.y), longest_rows(batch)
+        means = [targets[:n].mean() for targets, n in zip(batch.y, batch.examples, strict=True)]
+        fitted = np.outer(means, np.ones(len(longest.predictions)))
+        stages = _Stages(
+            float(learning_rate),
+            depth,
+            states,
+            examples=np.arange(len(longest.y), dtype=np.uint32),
+            hints=no_hints(count * n_estimators).reshape(count, n_estimators, -1),
+            fitted=fitted,
+            replayed=fitted.copy(),
+            replayed_stages=np.zeros(count, np.int64),
+        )
+        _boost(stages, batch, lanes, workspace_for(longest), exact_workspace_for(longest))
+        answers += [fitted[lane, n : n + batch.queries] for lane, n in enumerate(batch.examples)]
+    return np.array(answers)
 
 
 @in_place_kernel
 def _boost(
-    stages: _Stages,
-    rows: Rows,
-    sample: Sample,
-    work: Workspace,
-    exact_work: TwinWorkspace,
-    examples: RowNumbers,
-    fitted: Floats,
-    replayed: Floats,
+    stages: _Stages, batch: Batch, lanes: Lanes, work: Workspace, exact_work: TwinWorkspace
 ) -> None:
-    """Add each stage's tree to `fitted`, which starts as the mean target for every row.
-
-    So does `replayed`, which has scikit-learn's values to the last bit, up to the latest replay.
-    """
-    n, depth, hints = len(rows.y), stages.max_depth, stages.hints
-    all_nodes, first_row, is_whole = as_int(ALL_NODES), as_int(0), as_bool(True)
-    replayed_stages = 0
-    for stage in range(len(hints)):
-        _set_residuals(rows.y, fitted, sample)
-        is_tied, rounded_nodes = grow(rows, sample, work, hints[stage], depth, n, is_whole)
-        if not rounded_nodes:
+    """Add each stage's tree to the fitted values, which start as the mean target for every row."""
+    depth, is_whole = stages.max_depth, as_bool(True)
+    for stage in range(len(stages.states)):
+        for lane in range(len(batch.examples)):
+            sample = sample_in(batch, lane)
+            _set_residuals(batch.y[lane], stages.fitted[lane], sample)
+            put_sample(lanes, lane, sample)
+        find_certain_splits(lanes)
+        for lane in range(len(batch.examples)):
+            rows, sample = rows_in_kernel(batch, lane), sample_in(batch, lane)
+            n, hints = len(rows.y), stages.hints[lane, stage]
+            open_nodes = take_tree(lanes, lane, rows, work.places, hints)
+            is_tied, rounded_nodes = False, 0
+            if open_nodes:
+                is_tied, rounded_nodes = grow(
+                    rows, sample, work, hints, open_nodes, depth, n, is_whole
+                )
+            if is_tied and lanes.depth:  # The lanes share the workspace.
+                rank_rows(rows.sorted_keys, exact_work.ranks, exact_work.features)
+            if rounded_nodes:
+                _replay(stages, lane, stage, rows, sample, exact_work)
+                continue
             if is_tied:
-                fit = Fit(examples, sample.targets, sample.counts, stages.states[stage], depth)
-                grow_exactly(rows, fit, exact_work, hints[stage], rounded_nodes, n)
-            _add_tree(rows.predictions, stages.rate, fitted)
-            continue
-        for earlier in range(replayed_stages, stage + 1):
-            _set_residuals(rows.y, replayed, sample)
-            fit = Fit(examples, sample.targets, sample.counts, stages.states[earlier], depth)
-            grow_exactly(rows, fit, exact_work, hints[earlier], all_nodes, first_row)
-            _add_tree(rows.predictions, stages.rate, replayed)
-        replayed_stages = stage + 1
-        for row in range(len(fitted)):
-            fitted[row] = replayed[row]
+                state = stages.states[stage]
+                fit = Fit(stages.examples[:n], sample.targets, sample.counts, state, depth)
+                grow_exactly(rows, fit, exact_work, hints, rounded_nodes, n)
+            _add_tree(rows.predictions, stages.rate, stages.fitted[lane])
+
+
+@subroutine
+def _replay(
+    stages: _Stages, lane: int, last_stage: int, rows: Rows, sample: Sample, work: TwinWorkspace
+) -> None:
+    """Make a lane's fitted values scikit-learn's to the last bit, after `last_stage`."""
+    replayed, examples = stages.replayed[lane], stages.examples[: len(rows.y)]
+    for stage in range(stages.replayed_stages[lane], last_stage + 1):
+        _set_residuals(rows.y, replayed, sample)
+        fit = Fit(examples, sample.targets, sample.counts, stages.states[stage], stages.max_depth)
+        grow_exactly(rows, fit, work, stages.hints[lane, stage], as_int(ALL_NODES), as_int(0))
+        _add_tree(rows.predictions, stages.rate, replayed)
+    stages.replayed_stages[lane] = last_stage + 1
+    for row in range(len(replayed)):
+        stages.fitted[lane, row] = replayed[row]
 
 
 @subroutine
@@ -111,7 +146,7 @@ def _set_residuals(y: Floats, fitted: Floats, sample: Sample) -> None:
 
     A difference is a whole multiple of the last bit of the smaller number, which is thus its grain.
     """
-    for row in range(len(y)):
+    for row in range(len(sample.targets)):
         target, fit = y[row], fitted[row]
         sample.targets[row] = target - fit
         sample.grains[row] = abs(target) if abs(target) < abs(fit) else abs(fit)
@@ -119,5 +154,5 @@ def _set_residuals(y: Floats, fitted: Floats, sample: Sample) -> None:
 
 @subroutine
 def _add_tree(predictions: Floats, rate: float, fitted: Floats) -> None:
-    for row in range(len(fitted)):
+    for row in range(len(predictions)):
         fitted[row] += rate * predictions[row]

@@ -38,14 +38,22 @@ def subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return _compiled(function, _nrt=False, no_cpython_wrapper=True)
 
 
+def inlined_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Wrap a subroutine that is copied into its callers, as its records take long to pass."""
+    return _compiled(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
+
+
 def unordered_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Wrap a subroutine whose sums may be added in any order, so that they can be vectorised."""
     return _compiled(function, _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc"})
 
 
 def allocating_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
-    """Wrap a subroutine that creates arrays, or that passes some to Python."""
-    return _compiled(function, no_cpython_wrapper=True)
+    """Wrap a subroutine that creates arrays, or that passes some to Python.
+
+    Without reference counts, Python would be handed the whole of an array that was sliced.
+    """
+    return _compiled(function, _nrt=True, no_cpython_wrapper=True)
 
 
 def _cached(function: Callable[_P, _R], **options: object) -> Callable[_P, _R]:

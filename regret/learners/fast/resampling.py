@@ -15,8 +15,6 @@ _BUCKETS_PER_EXAMPLE = 2
 class Resampler(NamedTuple):
     """The buffers for drawing as many examples as there are."""
 
-    drawn: RowNumbers
-    """These are the examples of the latest sample, in the order drawn."""
     edges: Floats
     """These are the cumulative weights. A point from edge i to edge i + 1 draws example i."""
     points: Floats
@@ -27,7 +25,6 @@ class Resampler(NamedTuple):
 def resampler_for(examples: int) -> Resampler:
     """Allocate the buffers for resampling this many examples."""
     return Resampler(
-        drawn=np.empty(examples, np.uint32),
         edges=np.empty(examples + 1),
         points=np.empty(examples),
         guide=np.empty(_BUCKETS_PER_EXAMPLE * examples + 2, np.uint32),
@@ -35,12 +32,15 @@ def resampler_for(examples: int) -> Resampler:
 
 
 @subroutine
-def resample(weights: Floats, words: RandomWords, buffers: Resampler, counts: Counts) -> float:
-    """Draw a sample into `buffers.drawn`, and write how often each example is in it to `counts`.
+def resample(
+    weights: Floats, words: RandomWords, buffers: Resampler, sample: RowNumbers, counts: Counts
+) -> float:
+    """Draw a `sample` of examples in order, and write how often each example is in it to `counts`.
 
     Return the least distance of a point from an edge. A smaller error changes no draw.
     """
-    n, edges, points, guide = len(weights), buffers.edges, buffers.points, buffers.guide
+    n, edges, points = len(weights), buffers.edges, buffers.points
+    guide = buffers.guide[: _BUCKETS_PER_EXAMPLE * n + 2]
     edges[0] = total = 0.0
     for row in range(n):
         total += weights[row]
@@ -59,7 +59,7 @@ def resample(weights: Floats, words: RandomWords, buffers: Resampler, counts: Co
         drawn += np.uint64(edges[drawn + one] <= point)  # One step, with no branch, is usual.
         while edges[drawn + one] <= point:
             drawn += one
-        buffers.drawn[draw] = drawn
+        sample[draw] = drawn
         counts[drawn] += 1
         below, above = point - edges[drawn], edges[drawn + one] - point
         nearest = below if below < above else above

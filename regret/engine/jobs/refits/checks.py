@@ -4,8 +4,10 @@ import asyncio
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
+import numpy as np
+
 from regret.engine.jobs.refits.executors import Executor
-from regret.engine.jobs.refits.queue import RefitQueue
+from regret.engine.jobs.refits.queue import FAST_BATCH_SIZE, RefitQueue
 from regret.engine.jobs.refits.state import Refits
 from regret.engine.jobs.refits.tasks import Compilation, Task
 from regret.engine.progress import Progress
@@ -136,10 +138,11 @@ def _check_task(queue: RefitQueue) -> Task:
     """Return a task that compares a learner's fast path with refits on a few of its questions.
 
     The questions are spread over the cases, and are the same each time that a run is resumed.
+    Each comes last in a batch, so that the path answers it as it does in a run.
     """
     cases, samples = queue.refits.cases, []
     for index, size in enumerate(_CHECK_HISTORY_SIZES):
         case = cases[index * (len(cases) - 1) // (len(_CHECK_HISTORY_SIZES) - 1)]
-        nearest = abs(case.questions.stop - size).argmin(axis=0, keepdims=True)
-        samples.append(case.subset(nearest))
+        nearest = abs(case.questions.stop - size).argmin()
+        samples.append(case.subset(np.arange(nearest + 1)[-FAST_BATCH_SIZE:]))
     return Task(queue.pickled_learner, fast=True, cases=samples, check=True)

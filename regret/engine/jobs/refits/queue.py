@@ -17,7 +17,7 @@ MIN_TASK_SECONDS = 0.1
 _MAX_RETRY_PARTS = 200
 """A task that crashed is split into about this many parts at most."""
 _MAX_CONSECUTIVE_CRASHES = 5
-_FAST_BATCH_MULTIPLE = 16
+FAST_BATCH_SIZE = 16
 """A fast path shares work among consecutive steps, so a case is split only at multiples of this."""
 
 # First guesses of a learner's speed, which are used until one of its tasks has been timed.
@@ -112,7 +112,7 @@ class RefitQueue:
             cumulative_units = self._units(batch).cumsum()
             count = int(np.searchsorted(cumulative_units, units_wanted - units_taken)) + 1
             if self.refits.fast:
-                count += -count % _FAST_BATCH_MULTIPLE
+                count += -count % FAST_BATCH_SIZE
             if count < len(batch.questions) and not self.refits.learner.in_order:
                 self._pending.appendleft(Batch(batch.case, batch.questions[count:]))
                 batch = Batch(batch.case, batch.questions[:count])

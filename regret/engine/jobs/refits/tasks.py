@@ -73,7 +73,7 @@ class Task:
     """If true, the fast path answers first, and only what it leaves unanswered is refitted."""
     cases: list[Case]
     check: bool = False
-    """If true, every question is also refitted, and compared with the fast path's answer."""
+    """If true, each case's last question is also refitted, and compared with the fast answer."""
     max_seconds: float = math.inf
     """Refits are postponed after this long, so that a wrong estimate of their cost is harmless."""
     step_timeout: float | None = None
@@ -115,11 +115,12 @@ class Task:
     def _refit(
         self, learner: Learner, case: Case, fast: Floats, result: TaskResult, *, deadline: float
     ) -> CaseResult:
-        """Refit the learner for each question that has no fast answer or, in a check, for all.
+        """Refit the learner for each question that has no fast answer, or that is checked.
 
         Errors are recorded in `result`. Questions that are not started by `deadline` are postponed.
         """
-        needed = np.asarray(np.isnan(fast).any(axis=1) | self.check)
+        needed = np.asarray(np.isnan(fast).any(axis=1))
+        needed[-1] |= self.check
         case_result = CaseResult(fast.copy(), done=~needed, postponed=needed.copy())
         plain = learner.answer(Case(case.stream, case.questions[needed]))
         for position, question in enumerate(np.flatnonzero(needed).tolist()):

@@ -32,10 +32,7 @@ def exact_workspace_for(rows: Rows) -> TwinWorkspace:
 def grow_exactly(
     rows: Rows, fit: Fit, work: TwinWorkspace, hints: Records, rounded_nodes: int, first_row: int
 ) -> None:
-    """Do as `grow_twin` does, but by scikit-learn's builder if the twin is not trusted.
-
-    No array in `fit` may have been sliced in a kernel: Python would be handed the whole of it.
-    """
+    """Do as `grow_twin` does, but by scikit-learn's builder if the twin is not trusted."""
     if work.is_trusted:
         grow_twin(rows, fit, work, hints, rounded_nodes, first_row)
     else:

@@ -17,12 +17,14 @@ from regret.learners.fast.trees.rows import (
     NO_HINT,
     Counts,
     Keys,
+    Places,
     Records,
     RowNumbers,
     Rows,
     Sample,
     route,
     split_ranges,
+    units_per_target,
 )
 from regret.learners.fast.trees.screen import NO_SPLIT, Packed
 from regret.learners.fast.trees.ties import MIRRORED, ROUTING, STRUCTURE, Sides
@@ -36,10 +38,13 @@ _NODE = np.dtype(
         ("last_routed", np.int64),
         ("depth", np.int64),
         ("number", np.int64),  # A node without a number has minus its nearest ancestor's.
-        ("parent_weight", np.float64),
+        ("parent_weight", np.float64),  # This may be an upper bound.
         ("is_rerouted", np.bool_),  # A tie above it may send it other rows to predict than ours.
     ]
 )
+_MAX_OPEN_DEPTH = 2
+_LAST_NODES_FIRST = ((7, 2), (6, 2), (3, 1), (5, 2), (4, 2), (2, 1), (1, 0))
+"""These are the number and depth of each node that may be open, in reverse order of growing."""
 
 
 class Workspace(NamedTuple):
@@ -50,6 +55,8 @@ class Workspace(NamedTuple):
     range of a copy, in which its examples are sorted by each feature in turn."""
     routed: RowNumbers
     """These are the rows to predict. A node has one range of them."""
+    places: Places
+    """These say which open node each row starts in. At first, that is the root."""
     goes_left: Sides
     packed: Packed
     sums: Packed
@@ -63,7 +70,8 @@ def workspace_for(rows: Rows) -> Workspace:
     examples, keys = len(rows.y), len(rows.sorted_keys)
     return Workspace(
         members=np.empty((2, keys + 1), np.uint64),
-        routed=np.empty(len(rows.predictions), np.uint32),
+        routed=np.empty(len(rows.predictions) + 1, np.uint32),
+        places=np.ones(len(rows.predictions), np.uint8),
         goes_left=np.empty(examples, np.uint8),
         packed=np.empty(examples, np.uint64),
         sums=np.empty(keys, np.uint64),
@@ -78,11 +86,14 @@ def grow(
     sample: Sample,
     work: Workspace,
     hints: Records,
+    open_nodes: int,
     max_depth: int,
     first_row: int,
     is_whole: bool,
 ) -> tuple[bool, int]:
     """Grow a tree, and write its `hints` and its predictions for the rows from `first_row` on.
+
+    Only the `open_nodes` are grown: the root, or else what `lanes` has left.
 
     With `is_whole`, the sampled examples are predicted too. Without it, only the branches that
     those rows reach are grown, and the hints are of no use.
@@ -93,11 +104,10 @@ def grow(
     features, largest = len(rows.columns), screen.largest_magnitude(sample.targets)
     scale = screen.pack(sample.targets, sample.counts, largest, sample.noise, work.packed)
     for number in range(HINTED_NODES):
-        hints[number]["feature"] = NO_HINT
-    sampled = _keep_sampled(rows.sorted_keys, sample.counts, work.members[0]) // features
-    routed_count = _list_routed(sample.counts, first_row, is_whole, work.routed)
-    _push_root(work.stack, sampled, routed_count, len(rows.y))
-    pending, is_tied = 1, False
+        if _with_ancestors(number) & open_nodes:
+            hints[number]["feature"] = NO_HINT
+    pending = _push_open_nodes(rows, sample.counts, work, open_nodes, first_row, is_whole)
+    is_tied, units = False, units_per_target(largest, len(rows.y))
     # Rounding at a node can change how many random numbers it takes, and so any later tie.
     rounded_so_far = rounded_before_tie = 0
     while pending:
@@ -115,7 +125,7 @@ def grow(
         if least == NO_SPLIT:
             is_leaf = best == NO_SPLIT or ties.is_pure(members[:size], sample)
             tie, is_rounded = 0 if is_leaf else STRUCTURE, weight > 1
-            _predict_leaf(members[:size], routed, sample, rows.predictions)
+            _predict_leaf(members[:size], routed, sample, units, rows.predictions)
         else:
             contenders, position = screen.count_contenders(scores, least)
             split = ties.split_at(rows.columns, members, position)
@@ -137,8 +147,8 @@ def grow(
             cut = split.left_size
             middle = route(routed, rows.columns[split.feature], split.threshold)
             if depth + 1 == max_depth:
-                _predict_leaf(split.order[:cut], routed[:middle], sample, rows.predictions)
-                _predict_leaf(split.order[cut:], routed[middle:], sample, rows.predictions)
+                _predict_leaf(split.order[:cut], routed[:middle], sample, units, rows.predictions)
+                _predict_leaf(split.order[cut:], routed[middle:], sample, units, rows.predictions)
             elif tie < STRUCTURE:
                 children = work.members[1 - (depth & 1)][features * node["start"] :]
                 _divide(members, work.goes_left, children, features * cut)
@@ -155,10 +165,27 @@ def grow(
 
 
 @subroutine
-def _push_root(stack: Records, sampled: int, routed: int, weight: int) -> None:
-    root = stack[0]
-    root["start"], root["stop"], root["first_routed"], root["last_routed"] = 0, sampled, 0, routed
-    root["depth"], root["number"], root["parent_weight"], root["is_rerouted"] = 0, 1, weight, False
+def _push_open_nodes(
+    rows: Rows, counts: Counts, work: Workspace, open_nodes: int, first_row: int, is_whole: bool
+) -> int:
+    """Put the open nodes on the stack, with their examples and rows to predict. Count them."""
+    features, places = len(rows.columns), work.places[: len(rows.predictions)]
+    pending = sampled = routed = 0
+    for number, depth in _LAST_NODES_FIRST:
+        if not open_nodes >> number & 1:
+            continue
+        node = work.stack[pending]
+        node["start"], node["first_routed"] = sampled, routed
+        is_member = work.goes_left
+        for row in range(len(counts)):
+            is_member[row] = (places[row] == number) & (counts[row] > 0)
+        members = work.members[depth & 1][features * sampled :]
+        sampled += _keep_members(rows.sorted_keys, is_member, members) // features
+        routed += _list_routed(places, number, counts, first_row, is_whole, work.routed[routed:])
+        node["stop"], node["last_routed"], node["is_rerouted"] = sampled, routed, False
+        node["depth"], node["number"], node["parent_weight"] = depth, number, len(counts)
+        pending += 1
+    return pending
 
 
 @subroutine
@@ -169,7 +196,10 @@ def _push_children(
     right, left = stack[0], stack[1]
     number = right["number"]
     split_ranges(right, left, left_size, left_routed)
-    left["parent_weight"] = right["parent_weight"] = weight
+    # Down to the deepest open node, all keep the root's weight, so that lanes change no result.
+    if left["depth"] > _MAX_OPEN_DEPTH:
+        right["parent_weight"] = weight
+    left["parent_weight"] = right["parent_weight"]
     left["is_rerouted"] = right["is_rerouted"] = right["is_rerouted"] or tie >= ROUTING
     if 0 < 2 * number < HINTED_NODES and not tie & MIRRORED:
         left["number"], right["number"] = 2 * number, 2 * number + 1
@@ -188,22 +218,25 @@ def _with_ancestors(number: int) -> int:
 
 
 @subroutine
-def _keep_sampled(keys: Keys, counts: Counts, kept: Keys) -> int:
-    """Copy the keys of the examples that were drawn, and return the number of those keys."""
+def _keep_members(keys: Keys, is_member: Sides, kept: Keys) -> int:
+    """Copy the keys of a node's examples, and return the number of those keys."""
     total = np.uint64(0)
     for index in range(len(keys)):
         key = kept[total] = keys[index]
-        total += np.uint64(counts[np.uint32(key)] > 0)
+        total += np.uint64(is_member[np.uint32(key)])
     return as_int(total)
 
 
 @subroutine
-def _list_routed(counts: Counts, first_row: int, is_whole: bool, routed: RowNumbers) -> int:
-    """List the rows to predict, less those that a leaf predicts as its members. Count them."""
+def _list_routed(
+    places: Places, number: int, counts: Counts, first_row: int, is_whole: bool, routed: RowNumbers
+) -> int:
+    """List a node's rows to predict, less those that a leaf predicts as its members. Count them."""
     total = np.uint64(0)
-    for row in range(first_row, len(routed)):
+    for row in range(first_row, len(places)):
         routed[total] = row
-        total += np.uint64(row >= len(counts) or (counts[row] == 0) | (not is_whole))
+        is_routed = row >= len(counts) or (counts[row] == 0) | (not is_whole)
+        total += np.uint64(is_routed & (places[row] == number))
     return as_int(total)
 
 
@@ -220,14 +253,16 @@ def _divide(members: Keys, goes_left: Sides, children: Keys, right_start: int) -
 
 
 @subroutine
-def _predict_leaf(members: Keys, routed: RowNumbers, sample: Sample, predictions: Floats) -> None:
+def _predict_leaf(
+    members: Keys, routed: RowNumbers, sample: Sample, units: float, predictions: Floats
+) -> None:
     """Predict the members' mean target, for the members and for the rows that reach the leaf."""
-    total, weight = 0.0, 0
+    total = weight = 0
     for index in range(len(members)):
         row = np.uint32(members[index])
-        total += sample.counts[row] * sample.targets[row]
+        total += as_int(sample.counts[row] * sample.targets[row] * units)
         weight += sample.counts[row]
-    mean = total / weight
+    mean = np.float64(total) / weight / units
     for index in range(len(members)):
         predictions[np.uint32(members[index])] = mean
     for index in range(len(routed)):

@@ -13,6 +13,8 @@ from streams.stream import Floats
 Floats32 = NDArray[np.float32]
 RowNumbers = NDArray[np.uint32]
 Counts = NDArray[np.uint32]
+Places = NDArray[np.uint8]
+"""For each row, this is the number of the node that it is in."""
 Keys = NDArray[np.uint64]
 """A key has a value's rank in its high half, and its row in its low half."""
 Records = NDArray[Any]
@@ -32,6 +34,8 @@ HINTED_NODES = 16
 children 2k and 2k + 1."""
 ALL_NODES = -1
 """This set of nodes has them all. A set is an integer, with bit k for node k."""
+ROOT = 1 << 1
+"""This set of nodes has only the root."""
 
 
 class Rows(NamedTuple):
@@ -64,14 +68,22 @@ def rows_of_each_question(X: Floats, y: Floats, questions: Questions) -> Iterato
     columns = np.ascontiguousarray(X.T, np.float32)
     first, last = questions.start.min(), questions.stop.max()
     ranks = np.zeros(columns.shape, np.uint64)
-    for feature, values in enumerate(columns[:, first:last]):
-        ranks[feature, first:last] = np.sort(values).searchsorted(values)
-    ranks <<= RANK_SHIFT
+    ranks[:, first:last] = ranks_of(columns[:, first:last])
     for shown, asked in questions.spans():
-        keys = ranks[:, shown] | np.arange(shown.stop - shown.start, dtype=np.uint64)
-        keys.sort()
         both = np.concatenate([columns[:, shown], columns[:, asked]], axis=1)
-        yield Rows(both, y[shown].copy(), keys.ravel(), np.empty(both.shape[1]))
+        yield Rows(both, y[shown].copy(), sorted_keys_of(ranks[:, shown]), np.empty(both.shape[1]))
+
+
+def ranks_of(columns: Floats32) -> Keys:
+    """Return how many values of its feature are below each value."""
+    return np.array([np.sort(values).searchsorted(values) for values in columns], np.uint64)
+
+
+def sorted_keys_of(ranks: Keys) -> Keys:
+    """Return the keys of some rows, sorted by the first feature, then by the second, and so on."""
+    keys = ranks << RANK_SHIFT | np.arange(ranks.shape[1], dtype=np.uint64)
+    keys.sort()
+    return keys.ravel()
 
 
 def no_hints(trees: int) -> Records:
@@ -88,6 +100,16 @@ def split_ranges(right: Records, left: Records, left_size: int, left_routed: int
     left["stop"] = right["start"] = right["start"] + left_size
     left["last_routed"] = right["first_routed"] = right["first_routed"] + left_routed
     left["depth"] = right["depth"] = right["depth"] + 1
+
+
+@subroutine
+def units_per_target(largest: float, examples: int) -> float:
+    """Return the factor that turns weighted targets into whole numbers, which a leaf adds up.
+
+    Such a sum is the same in any order, so its last bits do not depend on how the tree was found.
+    It fits in 63 bits, and a unit is `examples` / 1024 times EPS times the `largest` target.
+    """
+    return 2.0**62 / ((largest + 1e-280) * examples)
 
 
 @subroutine

@@ -15,7 +15,7 @@ from regret.learners.fast.trees.twin import Fit
 
 def grow_with_sklearn(rows: Rows, fit: Fit) -> None:
     """Grow `DecisionTreeRegressor`'s tree without its slow checks, and predict all the rows."""
-    X, features = np.ascontiguousarray(rows.columns.T), len(rows.columns)
+    X, features = np.ascontiguousarray(rows.columns.T[: len(rows.predictions)]), len(rows.columns)
     splitter = BestSplitter(MSE(1, 0), features, 1, 0.0, _FixedDraw(fit.state), None)
     tree = Tree(*_tree_arguments(features))
     builder = DepthFirstTreeBuilder(splitter, 2, 1, 0.0, fit.max_depth, 0.0)

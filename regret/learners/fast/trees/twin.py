@@ -93,7 +93,7 @@ class _Sums(NamedTuple):
 
 
 def twin_workspace_for(rows: Rows, *, is_trusted: bool) -> TwinWorkspace:
-    """Rank the examples' values, and allocate the buffers."""
+    """Allocate the buffers, and rank these rows. After `rank_rows`, it serves for fewer rows."""
     shape = features, examples = len(rows.columns), len(rows.y)
     work = TwinWorkspace(
         ranks=np.empty(shape, np.uint32),
@@ -104,17 +104,20 @@ def twin_workspace_for(rows: Rows, *, is_trusted: bool) -> TwinWorkspace:
         sorting=sort_buffers(examples),
         is_trusted=is_trusted,
     )
-    _rank_densely(rows.sorted_keys.reshape(shape), work.ranks, work.features)
+    rank_rows(rows.sorted_keys, work.ranks, work.features)
     return work
 
 
 @in_place_kernel
-def _rank_densely(sorted_keys: Keys, ranks: Ranks, features: Records) -> None:
+def rank_rows(sorted_keys: Keys, ranks: Ranks, features: Records) -> None:
+    """Fill a workspace's `ranks` and `features` for one question's rows."""
+    examples = len(sorted_keys) // len(ranks)
     for feature in range(len(ranks)):
-        keys, rank = sorted_keys[feature], 0
-        for index in range(len(keys)):
-            rank += index > 0 and keys[index] >> RANK_SHIFT != keys[index - 1] >> RANK_SHIFT
-            ranks[feature, np.uint32(keys[index])] = rank
+        keys, rank = sorted_keys[feature * examples :], 0
+        previous = keys[0] >> RANK_SHIFT
+        for index in range(examples):
+            rank += keys[index] >> RANK_SHIFT != previous
+            ranks[feature, np.uint32(keys[index])], previous = rank, keys[index] >> RANK_SHIFT
         features[feature]["rank_count"] = rank + 1
 
 
@@ -129,7 +132,7 @@ def grow_twin(
     """
     columns, targets, weights, state = rows.columns, fit.targets, fit.weights, fit.state
     root = _sum(fit.sample, targets, weights)
-    _push_root(work, fit, first_row, _impurity(root))
+    _push_root(work, fit, first_row, len(rows.predictions), _impurity(root))
     pending = 1
     while pending:
         pending -= 1
@@ -167,18 +170,20 @@ def grow_twin(
 
 
 @subroutine
-def _push_root(work: TwinWorkspace, fit: Fit, first_row: int, impurity: float) -> None:
+def _push_root(
+    work: TwinWorkspace, fit: Fit, first_row: int, row_count: int, impurity: float
+) -> None:
     size = np.uint64(0)
     for index in range(len(fit.sample)):
         work.members[size] = fit.sample[index]
         size += np.uint64(fit.weights[fit.sample[index]] > 0)
-    for row in range(first_row, len(work.routed)):
+    for row in range(first_row, row_count):
         work.routed[row] = row
     for feature in range(len(work.features)):
         work.features[feature]["shuffled"] = feature
     root = work.stack[0]
     root["start"], root["stop"] = 0, size
-    root["first_routed"], root["last_routed"] = first_row, len(work.routed)
+    root["first_routed"], root["last_routed"] = first_row, row_count
     root["depth"], root["number"], root["constants"], root["impurity"] = 0, 1, 0, impurity
 
 
