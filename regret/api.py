@@ -38,9 +38,17 @@ class Runnable:
     def run(
         self, *, quiet: bool = False, report: bool = True, confirm: Confirm | None = None
     ) -> "Results":
-        """Run to the end, and write the output files unless `report` is false.
+        """Run the command to its end, and return its `Results`. This also works in a notebook.
 
-        `confirm` is asked before a hosted model starts with no `budget`.
+        Parameters
+        ----------
+        quiet
+            If true, print no progress and no notes.
+        report
+            If false, store the answers but write no tables, figures or other files.
+        confirm
+            A function that is asked for approval before a hosted model starts with no `budget`.
+            It takes the question's text, and returns True to go on.
         """
         from regret.engine.blocking import block_on
 
@@ -49,7 +57,7 @@ class Runnable:
     async def run_async(
         self, *, quiet: bool = False, report: bool = True, confirm: Confirm | None = None
     ) -> "Results":
-        """Do what `run` does, as a coroutine."""
+        """Run the command as a coroutine. The parameters and the result are those of `run`."""
         from regret.engine.progress import Progress
 
         with Progress(quiet) as progress:
@@ -80,7 +88,7 @@ class Study(StudySettings, Runnable):
             workers.stop()
 
     def dry_run(self, *, quiet: bool = False) -> "list[CostEstimate]":
-        """Estimate the requests, tokens and cost still to come. Nothing is sent."""
+        """Estimate each language model's remaining requests, tokens and cost. Nothing is sent."""
         from regret.commands.run import estimate_costs
         from regret.engine.progress import Progress
 
@@ -94,7 +102,11 @@ class Study(StudySettings, Runnable):
 
 
 class Simulate(SimulateSettings, Study):
-    """Stream examples to every learner, and measure how its regret grows.
+    """Stream examples to each learner, and measure how its regret grows.
+
+    At each step, a learner predicts the next target from the earlier examples. Its regret is its
+    total loss minus that of a comparator, such as the best model in hindsight. The verdict says
+    whether regret grows linearly or more slowly. The defaults repeat the paper's study.
 
     >>> Simulate(datasets="friedman1", learners=["linear", "knn_v5"], steps=200).steps
     200
@@ -102,7 +114,9 @@ class Simulate(SimulateSettings, Study):
 
 
 class Plateau(PlateauSettings, Study):
-    """Measure error against the number of examples, and find where it levels off.
+    """Find the number of examples at which each learner stops improving.
+
+    This measures a learning curve: the error on held-out queries, for each number of examples.
 
     >>> Plateau(learners="linear", sizes=[100, 20, 50]).sizes
     [20, 50, 100]
@@ -122,9 +136,10 @@ STUDY_TYPES: tuple[type[Study], ...] = (Simulate, Plateau, Compare)
 
 
 class Report(ReportSettings, Runnable):
-    """Rebuild tables and figures from one or several runs, repeating no step.
+    """Rebuild the tables and figures of one or more runs.
 
-    What is not given is as in the first run.
+    This uses the predictions that are stored in the runs' folders, so no step is run again. A
+    scoring or layout option that you leave out keeps its value from the first run.
 
     >>> Report(runs=["results/simulate"], loss="squared").loss
     'squared'
@@ -137,7 +152,11 @@ class Report(ReportSettings, Runnable):
 
 
 class Import(ImportSettings, Runnable):
-    """Add predictions made elsewhere to a run, or analyse them in a new folder.
+    """Analyse predictions that were made elsewhere.
+
+    The predictions can join an existing run, or be analysed in a new folder. The file needs the
+    columns `learner`, `step`, `target` and `prediction`, and also `seed` and `dataset` if it has
+    more than one stream.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']
@@ -150,9 +169,10 @@ class Import(ImportSettings, Runnable):
 
 
 class Export(ExportSettings):
-    """Write a run's open questions as JSON Lines, with their prompts.
+    """Write a run's questions and prompts as JSON Lines.
 
-    Add a `prediction` to each line, and give the file to `import`.
+    Use this for a model that Regret cannot call. Add a `prediction` to each line, and then import
+    the file. Questions whose predictions are already imported are left out.
 
     >>> Export(run="results/simulate", name="my model").name
     'my model'
@@ -178,7 +198,10 @@ class Export(ExportSettings):
 
 
 class Verify(VerifySettings):
-    """Check a folder's files against its stored replies and against new fits.
+    """Check that a folder's results follow from its data and replies.
+
+    This draws the data again, reads the stored replies, refits a sample of the steps, and compares
+    the outcome with the folder's files. It sends no request and changes nothing.
 
     >>> Verify(folder="results/simulate", refits=50).run_code
     False
@@ -195,9 +218,14 @@ class Verify(VerifySettings):
 
 
 def load_study(path: str | os.PathLike[str], **changes: Any) -> Study | Report:
-    """Return the study or report that a TOML file describes, with any `changes` to its options.
+    """Read a study file, and return the study or report that it describes.
 
-    Paths in the file are relative to the file.
+    Parameters
+    ----------
+    path
+        The TOML file, such as the `study.toml` in a run's folder. Paths in it are relative to it.
+    **changes
+        Options that override those in the file.
     """
     path = Path(path)
     file = read_study_file(path)

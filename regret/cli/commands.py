@@ -12,6 +12,7 @@ import click
 
 from analysis.report.text import printable
 from regret.api import STUDY_TYPES, Export, Import, Report, Runnable, Study, Verify, load_study
+from regret.cli.completion import complete_file, complete_folder
 from regret.cli.options import (
     SectionedCommand,
     SectionedOption,
@@ -21,7 +22,6 @@ from regret.cli.options import (
     summary,
 )
 from regret.config.base import Flag
-from regret.config.llm import MODELS
 from regret.engine.signals import on_interrupt
 from streams.errors import ON_COMMAND_LINE, InputError
 
@@ -30,20 +30,27 @@ _STUDY_OPTION = click.Option(
     ["--study"],
     multiple=True,
     metavar="FILE",
-    help="Settings from a TOML file, which options override.",
+    help="Read settings from a TOML file. Options on the command line override them.",
+    shell_complete=complete_file,
 )
 _DRY_RUN_OPTION = SectionedOption(
     ["--dry-run"],
-    Flag(section=MODELS, position=4),
+    Flag(position=8),
     is_flag=True,
-    help="Show the requests, tokens and cost still to come, and a prompt; send nothing.",
+    help="Estimate the remaining requests, tokens and cost, and show a prompt. Nothing is sent.",
 )
 
 
 @click.group(context_settings=_SETTINGS)
 @click.version_option(package_name="regret-sim")
 def regret() -> None:
-    """Online-learning regret of LLMs, scikit-learn models and heuristics."""
+    """Measure how well language models and classical models learn from a stream of examples.
+
+    Start with `regret simulate --help`.
+    """
+
+
+regret.command_class = SectionedCommand
 
 
 def _width() -> int:
@@ -135,7 +142,6 @@ for _study_type in STUDY_TYPES:
 
 @regret.command(
     "report",
-    cls=SectionedCommand,
     context_settings=_SETTINGS,
     params=[*parameters(Report), _STUDY_OPTION],
     help=summary(Report),
@@ -182,9 +188,9 @@ def _verify(**values: Any) -> None:
 
 
 @regret.command(context_settings=_SETTINGS)
-@click.argument("folder", metavar="DIR")
+@click.argument("folder", metavar="DIR", shell_complete=complete_folder)
 def status(folder: str) -> None:
-    """Show what a run has done, has left and has spent, even while it runs."""
+    """Show a run's progress and spending, even while it is running."""
     from regret.commands.status import load_status
 
     with _exit_codes():
@@ -193,7 +199,7 @@ def status(folder: str) -> None:
 
 @regret.command("list")
 def list_catalogs() -> None:
-    """Show the datasets, learners and providers."""
+    """List the built-in datasets, learners and providers."""
     from analysis.report.tables import Table
     from regret.config.providers import PROVIDERS
     from regret.learners import catalog as learners

@@ -1,13 +1,16 @@
 """Make command-line options from the fields of a settings class, and read their values back."""
 
+import re
 import typing
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from typing import Any
 
 import click
 from pydantic.fields import FieldInfo
 
-from regret.config.base import PARAMETERS, Flag, HelpSection, Settings
+from regret.cli.completion import completer
+from regret.cli.examples import EXAMPLES
+from regret.config.base import HELP_SECTIONS, PARAMETERS, Flag, Settings, describe_field
 from streams.errors import InputError, flag
 
 
@@ -20,14 +23,19 @@ class SectionedOption(click.Option):
 
 
 class SectionedCommand(click.Command):
-    """A command whose `--help` lists its many options under headings."""
+    """A command whose `--help` shows examples, and then its options under headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
         def place(parameter: click.Parameter) -> Flag:
             return parameter.place if isinstance(parameter, SectionedOption) else Flag()
 
+        if examples := EXAMPLES.get(self.name or ""):
+            with formatter.section("Examples"):
+                for purpose, line in examples.items():
+                    formatter.write_text(purpose)
+                    formatter.write(f"    {line}\n")  # Not wrapped, so that it can be copied.
         parameters = sorted(self.get_params(ctx), key=lambda each: place(each).position)
-        for section in typing.get_args(HelpSection):
+        for section in HELP_SECTIONS:
             rows = [p.get_help_record(ctx) for p in parameters if place(p).section == section]
             if shown := [row for row in rows if row]:
                 with formatter.section(section):
@@ -45,28 +53,34 @@ def parameters(settings_type: type[Settings]) -> list[click.Parameter]:
     None has a default, so that only what the user gives overrides a study file.
     """
     fields = settings_type.model_fields.items()
-    return [_parameter(name, field) for name, field in fields if _flag_of(field).form != "none"]
+    flags = {name: field for name, field in fields if _flag_of(field).form != "none"}
+    return [_parameter(name, field, _help(field, flags)) for name, field in flags.items()]
 
 
 def _flag_of(field: FieldInfo) -> Flag:
     return next((each for each in field.metadata if isinstance(each, Flag)), Flag())
 
 
-def _parameter(name: str, field: FieldInfo) -> click.Parameter:
-    spec, text = _flag_of(field), field.description or ""
+def _help(field: FieldInfo, options: Container[str]) -> str:
+    """Return a field's help without what is only for Python, and with `options` named as flags."""
+    text = describe_field(field).partition(" From Python, ")[0]
+    text = re.sub(r"`(\w+)`", lambda word: flag(word[1]) if word[1] in options else word[0], text)
+    return f"{text} You can repeat this option." if _flag_of(field).form == "repeated" else text
+
+
+def _parameter(name: str, field: FieldInfo, text: str) -> click.Parameter:
+    spec = _flag_of(field)
+    metavar = spec.metavar or _metavar(field.annotation)
+    shown: dict[str, Any] = {"metavar": metavar, "shell_complete": completer(name, metavar)}
     if spec.form == "argument":
-        return click.Argument([name], metavar=spec.metavar)
+        return click.Argument([name], **shown)
     if spec.form == "arguments":
-        return click.Argument([name], metavar=spec.metavar, nargs=-1, required=False)
+        return click.Argument([name], nargs=-1, required=False, **shown)
     if field.annotation is bool:
         on_or_off = f"{flag(name)}/{flag(f'no_{name}')}"
         return SectionedOption([on_or_off, name], spec, default=None, help=text)
-    if field.default not in (None, [], {}):
-        default = field.default if isinstance(field.default, list) else [field.default]
-        text += f" Default: {', '.join(map(str, default))}."
-    metavar = spec.metavar or _metavar(field.annotation)
     # Every flag is `multiple`. Otherwise click would silently keep the last of two values.
-    return SectionedOption([flag(name), name], spec, multiple=True, metavar=metavar, help=text)
+    return SectionedOption([flag(name), name], spec, multiple=True, help=text, **shown)
 
 
 def _metavar(annotation: Any) -> str:
@@ -102,7 +116,7 @@ def _combine(name: str, value: Any, spec: Flag) -> Any:
 def only_value(name: str, values: tuple[str, ...]) -> str:
     """Return the value of a flag that takes one, or raise `InputError` if it was given two."""
     if len(set(values)) > 1:
-        raise InputError(f"{flag(name)} is given twice, and takes one value.")
+        raise InputError(f"{flag(name)} was given twice with different values. Give it only once.")
     return values[0]
 
 
@@ -110,5 +124,7 @@ def _as_dict(option: str, pairs: Iterable[tuple[str, Any]]) -> dict[str, Any]:
     values: dict[str, Any] = {}
     for name, value in pairs:
         if values.setdefault(name, value) != value:
-            raise InputError(f"{flag(option)} gives {name!r} two values.")
+            raise InputError(
+                f"{flag(option)} gives {name!r} two different values. Give it only one."
+            )
     return values

@@ -19,7 +19,7 @@ _STEPS = 8
 
 
 def check_learner(learner: Any) -> None:
-    """Raise AssertionError, with the reason, if `learner` is not suitable for a study.
+    """Check that a learner is suitable for a study, and raise AssertionError if it is not.
 
     The learner must give finite predictions from the first example on, including on a constant
     target and on duplicate rows. It must repeat them exactly, wherever a run starts. And they must

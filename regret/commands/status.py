@@ -115,7 +115,8 @@ class Status:
 def load_status(folder: str | os.PathLike[str]) -> Status:
     """Return the status of a run folder, as `regret status` shows it.
 
-    The folder may be running, or read-only.
+    This only reads, so it works while the run is in progress. The result prints as a table, and
+    has `runs`, `learners`, and the dollars `spent` and `held`.
     """
     with read_store(Path(folder).expanduser()) as store:
         runs, balances = store.manifest.runs(), store.ledger.balances()

@@ -10,7 +10,7 @@ import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Final, Literal
 
 from pydantic import (
     AfterValidator,
@@ -21,6 +21,7 @@ from pydantic import (
     field_validator,
     model_validator,
 )
+from pydantic.fields import FieldInfo
 
 from streams.errors import InputError, setting, unknown
 
@@ -30,7 +31,17 @@ PARAMETERS = "Parameters\n----------"
 _MAX_INTEGER = 10**18
 """Sums of a few such numbers still fit the 64 bits of an array's elements."""
 
-HelpSection = Literal["Options", "Your own data", "Language models"]
+BASICS: Final = "Main options"
+SCORING: Final = "Scoring and verdicts"
+STREAMS: Final = "Changing the examples"
+DATA: Final = "Your own data"
+READING: Final = "Reading an unusual file"
+MODELS: Final = "Language models"
+REQUESTS: Final = "Cost, rate limits and retries"
+LAYOUT: Final = "Tables and figures"
+RUNNING: Final = "Speed and reuse"
+HELP_SECTIONS = (BASICS, SCORING, STREAMS, DATA, READING, MODELS, REQUESTS, LAYOUT, RUNNING)
+"""The headings of `--help`, in order."""
 
 
 @dataclass(frozen=True)
@@ -43,7 +54,7 @@ class Flag:
     """One value; a list with commas; a flag to repeat; one or more positional; or no flag."""
     parse_pair: Callable[[str], tuple[str, Any]] | None = None
     """For a dict, splits the text of each repeated flag into a key and a value."""
-    section: HelpSection = "Options"
+    section: str = BASICS
     position: int = 100
     """Within a section, `--help` sorts by this, and then by the order of the fields."""
 
@@ -94,6 +105,15 @@ def as_paths(locations: Sequence[str | Path] | Path) -> list[Path]:
     return [Path(location).expanduser() for location in as_list(locations)]
 
 
+def describe_field(field: FieldInfo) -> str:
+    """Return an option's help text, with its default unless that is empty or already given."""
+    text = field.description or ""
+    if field.is_required() or field.default in (None, "", [], {}) or field.annotation is bool:
+        return text
+    default = ", ".join(map(str, as_list(field.default)))
+    return text if "The default is" in text else f"{text} The default is {default}."
+
+
 class Settings(BaseModel):
     """Immutable, validated options. A mistake raises `InputError`."""
 
@@ -131,7 +151,7 @@ class Settings(BaseModel):
     def __pydantic_init_subclass__(cls, **_: Any) -> None:
         """List the fields in the docstring, since `help()` would show only `**settings`."""
         lines = [
-            f"{name}\n{textwrap.indent(textwrap.fill(field.description or '', 88), '    ')}"
+            f"{name}\n{textwrap.indent(textwrap.fill(describe_field(field), 88), '    ')}"
             for name, field in cls.model_fields.items()
         ]
         summary = inspect.cleandoc(cls.__doc__ or "")

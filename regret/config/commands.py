@@ -4,9 +4,8 @@ from typing import Annotated, Any
 
 from pydantic import Field
 
-from regret.config.base import Flag, Location, Locations, Names, Settings
+from regret.config.base import SCORING, Flag, Location, Locations, Names, Settings
 from regret.config.common import CommonOptions
-from regret.config.simulate import SimulateSettings
 
 RESCORING_OPTIONS = ("loss", "on_invalid", "comparator", "tolerance", "contrast", "width")
 """The options of a study that a report inherits, and may change."""
@@ -18,55 +17,98 @@ class ReportSettings(CommonOptions):
     command = "report"
 
     runs: Annotated[Locations, Flag("DIR...", "arguments")] = Field(
-        min_length=1, description="The runs' folders."
+        min_length=1, description="Report on the runs in these folders."
     )
     learners: Annotated[Names | None, Flag("A,B", "list", position=3)] = Field(
-        default=None, description="Only these learners or groups."
+        default=None, description="Include only these learners, or groups of learners."
     )
     datasets: Annotated[Names | None, Flag("A,B", "list", position=2)] = Field(
-        default=None, description="Only these datasets or groups."
+        default=None, description="Include only these datasets, or groups of datasets."
     )
-    comparator: str | None = Field(
-        default=None, description=SimulateSettings.model_fields["comparator"].description
+    comparator: Annotated[str | None, Flag(section=SCORING, position=2)] = Field(
+        default=None,
+        description=(
+            "Measure regret against this comparator, which can be any that `simulate` accepts."
+        ),
     )
-    tolerance: float | None = Field(default=None, ge=0, description="For a plateau study.")
+    tolerance: Annotated[float | None, Flag("FRACTION", section=SCORING)] = Field(
+        default=None,
+        ge=0,
+        description=(
+            "In a plateau study, count the loss as level once it is within this fraction of the "
+            "loss at the largest size."
+        ),
+    )
 
 
 class ImportSettings(Settings):
     """The options of `import`."""
 
     out: Annotated[Location | None, Flag("DIR")] = Field(
-        default=None, description="The run's folder, or a new one. Default: the one in results/."
+        default=None,
+        description=(
+            "Add the predictions to the run in this folder, or analyse them in a new folder with "
+            "this name. By default, they join the only run in results/."
+        ),
     )
     file: Annotated[Location, Flag("FILE", "argument")] = Field(
-        description="A table of predictions, or the paper's released JSON."
+        description=(
+            "Read the predictions from this table, or from one of the paper's released JSON files."
+        )
     )
     models: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,
-        description="Only these. Default: all but the paper's copies of our own learners.",
+        description=(
+            "Import only these learners from the file. The default is all of them, except the "
+            "paper's copies of Regret's built-in learners."
+        ),
     )
     features: Annotated[Names, Flag("A,B", "list")] = Field(
         default=[],
-        description="For a new folder, the file's columns from which baselines predict the target.",
+        description=(
+            "Let baselines predict the target from these columns of the file. This applies only "
+            "to a new folder."
+        ),
     )
 
 
 class ExportSettings(Settings):
     """The options of `export`."""
 
-    run: Annotated[Location, Flag("DIR", "argument")] = Field(description="The run's folder.")
-    out: Annotated[Location | None, Flag("FILE")] = Field(
-        default=None, description="A new file. Default: standard output."
+    run: Annotated[Location, Flag("DIR", "argument")] = Field(
+        description="Export the questions of the run in this folder."
     )
-    name: str = Field(default="exported", min_length=1, description="The model's name in results.")
+    out: Annotated[Location | None, Flag("FILE")] = Field(
+        default=None,
+        description=(
+            "Write the questions to this new file. By default, they go to standard output."
+        ),
+    )
+    name: str = Field(
+        default="exported",
+        min_length=1,
+        description="Give the model this name, under which its predictions will be imported.",
+    )
     prompts: Annotated[Names | None, Flag("A,B", "list")] = Field(
-        default=None, description="Default: the run's own."
+        default=None,
+        description=(
+            "Write the questions with these prompts. The default is the run's own prompts."
+        ),
     )
     llm_queries: int | None = Field(
-        default=None, ge=1, description="Of a plateau's held-out queries. Default: the run's."
+        default=None,
+        ge=1,
+        description=(
+            "For a plateau study, export only this many of the held-out queries. The default is "
+            "the run's own setting."
+        ),
     )
     study: Annotated[Any, Flag(form="none")] = Field(
-        default=None, description="The study itself, if its data or functions were Python objects."
+        default=None,
+        description=(
+            "Pass the study itself if its data or functions were Python objects, which a folder "
+            "cannot store."
+        ),
     )
 
 
@@ -74,13 +116,17 @@ class VerifySettings(Settings):
     """The options of `verify`."""
 
     folder: Annotated[Location, Flag("DIR", "argument")] = Field(
-        description="That of a run, or of a report."
+        description="Check this folder, which a run or a report wrote."
     )
     refits: int = Field(
-        default=10, ge=1, description="Of each learner's steps, and as many of its probes."
+        default=10,
+        ge=1,
+        description="Refit this many steps of each learner, and the same number of its probes.",
     )
     run_code: bool = Field(
         default=False,
-        description="Import and run the functions and learners that the folder names. Only if you "
-        "trust it.",
+        description=(
+            "Import and run the functions and learners that the folder names. Use this only if "
+            "you trust the folder."
+        ),
     )

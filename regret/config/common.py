@@ -8,7 +8,7 @@ from pydantic import Field
 
 from analysis.losses import LOSSES
 from analysis.report.widths import WidthName
-from regret.config.base import CommaSeparated, Flag, Location, Settings
+from regret.config.base import LAYOUT, RUNNING, SCORING, CommaSeparated, Flag, Location, Settings
 from streams.errors import InputError
 
 if TYPE_CHECKING:
@@ -35,33 +35,63 @@ class CommonOptions(Settings):
     command: ClassVar[str]
     """The command's name, on the command line and in a study file."""
 
-    out: Annotated[Location | None, Flag("DIR", position=6)] = Field(
-        default=None, description="The folder for results. Default: results/COMMAND."
+    out: Annotated[Location | None, Flag("DIR", position=9)] = Field(
+        default=None,
+        description=(
+            "Write the results to this folder. Running into the same folder again resumes or "
+            "extends the run. The default is results/COMMAND."
+        ),
     )
-    workers: int | None = Field(
-        default=None, ge=1, description="Processes. Default: the cores available."
+    workers: Annotated[int | None, Flag(section=RUNNING)] = Field(
+        default=None,
+        ge=1,
+        description=(
+            "Fit models in this many processes. The default is one for each available core."
+        ),
     )
-    cluster: Annotated[str | None, Flag("ADDRESS")] = Field(
-        default=None, description="A Dask scheduler's address, to refit there."
+    cluster: Annotated[str | None, Flag("ADDRESS", section=RUNNING)] = Field(
+        default=None,
+        description=(
+            "Fit models on the Dask cluster whose scheduler has this address, such as "
+            "tcp://HOST:8786."
+        ),
     )
-    loss: LossName = Field(default="absolute", description="How a prediction is scored.")
-    on_invalid: Literal["average", "drop-run"] = Field(
+    loss: Annotated[LossName, Flag(section=SCORING, position=1)] = Field(
+        default="absolute",
+        description=(
+            "Score predictions with this loss. `absolute` and `squared` score a number, and "
+            "`crps` and `log` score a distribution."
+        ),
+    )
+    on_invalid: Annotated[Literal["average", "drop-run"], Flag(section=SCORING)] = Field(
         default="average",
-        description="Charge an invalid step the running mean, or drop its whole seed.",
+        description=(
+            "Choose how to score a step that has no usable prediction. `average` predicts the "
+            "running mean there, and `drop-run` leaves out that learner's whole seed."
+        ),
     )
     contrast: Annotated[
-        list[Annotated[tuple[str, str], CommaSeparated]], Flag("A,B", "repeated")
+        list[Annotated[tuple[str, str], CommaSeparated]], Flag("A,B", "repeated", section=SCORING)
     ] = Field(
         default=[],
-        description="Two learners to contrast, as A,B. Repeatable. Default: each with the best.",
+        description=(
+            "Test whether these two learners differ in loss. By default, each learner is "
+            "compared with the best one."
+        ),
     )
-    width: WidthName = Field(
+    width: Annotated[WidthName, Flag(section=LAYOUT)] = Field(
         default="page",
-        description="Set tables and figures for one of two columns, or for a full page.",
+        description=(
+            "Size the tables and figures for one column of a two-column paper, or for a full page."
+        ),
     )
-    label: Annotated[dict[str, str], Flag("NAME=TEXT", "repeated", _parse_label)] = Field(
+    label: Annotated[
+        dict[str, str], Flag("NAME=TEXT", "repeated", _parse_label, section=LAYOUT)
+    ] = Field(
         default={},
-        description="What tables and figures call a learner or dataset, as NAME=TEXT. Repeatable.",
+        description=(
+            "Show a learner or dataset under another name in tables and figures, as in knn_v4=1-NN."
+        ),
     )
 
     @property

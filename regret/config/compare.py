@@ -17,5 +17,5 @@ class CompareSettings(HeldOutSettings):
     protocol_options = ("examples",)
 
     examples: Annotated[Examples, Flag(position=1)] = Field(
-        default=50, description="The examples before the query."
+        default=50, description="Show each learner this many examples before it predicts."
     )

@@ -5,9 +5,9 @@ from typing import Annotated, Any, Self
 from pydantic import Field, model_validator
 
 from analysis.facts import Design
-from regret.config.base import Flag, Requirement
+from regret.config.base import DATA, Flag, Requirement
 from regret.config.requirements import NEEDS_DATA
-from regret.config.study import DATA, MAX_STEPS, StudySettings
+from regret.config.study import MAX_STEPS, StudySettings
 from streams.errors import setting
 
 Examples = Annotated[int, Field(ge=0, le=MAX_STEPS)]
@@ -19,7 +19,7 @@ class HeldOutSettings(StudySettings):
 
     test: Annotated[
         Any,
-        Flag("FILE", section=DATA),
+        Flag("FILE", section=DATA, position=1),
         NEEDS_DATA,
         Requirement(
             lambda study: not study.settings.datasets,
@@ -27,9 +27,11 @@ class HeldOutSettings(StudySettings):
         ),
     ] = Field(
         default=None,
-        description="A table of queries. The examples are then the first rows of `data`, in order.",
+        description=(
+            "Use the rows of this table as the queries. The examples are then the first rows "
+            "of `data`, in order. From Python, it can take any form that `data` can."
+        ),
     )
-    """From Python, it may take any form that `data` may."""
 
     @model_validator(mode="after")
     def _refuse_seeds_with_a_test_file(self) -> Self:

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import tomli_w
 from pydantic import Field, field_validator
 
-from regret.config.base import CommaSeparated, Flag, Names, Settings
+from regret.config.base import MODELS, REQUESTS, CommaSeparated, Flag, Names, Settings
 from regret.config.providers import PROVIDERS, Provider
 from regret.config.requirements import NEEDS_SERVER
 from regret.config.secrets import secrets_in
@@ -19,8 +19,6 @@ from streams.errors import InputError, setting, unknown
 LOCAL_OPTIONS = ("dtype", "device")
 ADDRESS_OPTIONS = ("base_url", "api_key_env", "header_env")
 """These options belong to one server, and must never be applied to another."""
-MODELS: Literal["Language models"] = "Language models"
-"""The section of `--help` for language models."""
 MAX_SAMPLES = 100
 RETRIES, PATIENCE = 12, 900
 _TIMEOUT, _FLEX_TIMEOUT = 300, 900
@@ -31,6 +29,7 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _RESERVED = {"model", "messages", "prompt", "stream", "n", "max_tokens", "max_completion_tokens"}
 """Regret sets these request fields itself."""
 _FLAG = Flag(section=MODELS)
+_LIMIT, _SECONDS = Flag(section=REQUESTS), Flag("SECONDS", section=REQUESTS)
 _Prices = Annotated[Sequence[Annotated[float, Field(ge=0)]], CommaSeparated]
 
 
@@ -54,10 +53,19 @@ class LLMOptions(Settings):
     """The options of a language model. A study has them too, as defaults for its models."""
 
     base_url: Annotated[str | None, Flag("URL", section=MODELS), NEEDS_SERVER] = Field(
-        default=None, description="The server's address, ending in /v1."
+        default=None,
+        description=(
+            "Send requests to the server at this address, such as http://127.0.0.1:8000/v1. The "
+            "default is the provider's own address."
+        ),
     )
     api_key_env: Annotated[str | None, _FLAG, NEEDS_SERVER] = Field(
-        default=None, pattern=_VARIABLE, description="The name of the variable with the key."
+        default=None,
+        pattern=_VARIABLE,
+        description=(
+            "Read the API key from this environment variable. The default is the provider's "
+            "usual one, which `regret list` shows."
+        ),
     )
     header_env: Annotated[
         dict[str, str] | None,
@@ -65,72 +73,117 @@ class LLMOptions(Settings):
         NEEDS_SERVER,
     ] = Field(
         default=None,
-        description="A further header, as NAME=VARIABLE: its value is read from there. Repeatable.",
+        description="Send an extra header, whose value is read from an environment variable.",
     )
     afresh: Annotated[str | None, Flag("LABEL", section=MODELS)] = Field(
         default=None,
         min_length=1,
-        description="Start a new curve under this label, reusing no reply from before.",
+        description=(
+            "Ask the model again without reusing earlier replies, and store the new ones under "
+            "this label. The same label resumes them."
+        ),
     )
     completions: Annotated[bool, _FLAG] = Field(
-        default=False, description="Use the completions route, not chat."
+        default=False,
+        description=(
+            "Ask for a text completion instead of a chat reply. Small models often do much "
+            "better this way."
+        ),
     )
     prompts: Annotated[Names, Flag("A,B", "list", section=MODELS)] = Field(
         default=["plain"],
         min_length=1,
-        description="plain, named (tells the dataset's name), explain (no instruction), or yours.",
+        description=(
+            'Run each model with these prompts. "plain" is the prompt of the paper, "named" adds '
+            'the name of the dataset, and "explain" leaves out the instruction. A study file can '
+            "define others."
+        ),
     )
-    concurrency: Annotated[int, _FLAG, NEEDS_SERVER] = Field(
-        default=8, ge=1, le=1000, description="Requests in flight for each endpoint."
+    concurrency: Annotated[int, _LIMIT, NEEDS_SERVER] = Field(
+        default=8,
+        ge=1,
+        le=1000,
+        description="Keep at most this many requests in flight to each server.",
     )
-    rpm: Annotated[int | None, _FLAG] = Field(
-        default=None, ge=1, description="Most requests a minute, for each model."
+    rpm: Annotated[int | None, _LIMIT] = Field(
+        default=None, ge=1, description="Send at most this many requests per minute to each model."
     )
-    tpm: Annotated[int | None, _FLAG] = Field(
-        default=None, ge=1, description="Most tokens a minute, for each model."
+    tpm: Annotated[int | None, _LIMIT] = Field(
+        default=None, ge=1, description="Use at most this many tokens per minute for each model."
     )
-    timeout: Annotated[float, _FLAG, NEEDS_SERVER] = Field(
+    timeout: Annotated[float, _SECONDS, NEEDS_SERVER] = Field(
         default=_TIMEOUT,
         gt=0,
-        description="Seconds to wait for a reply. The default rises with the output limit.",
+        description=(
+            "Wait this many seconds for each reply. Unless you set this, the wait is longer for "
+            "a high output limit or the flex tier."
+        ),
     )
-    retries: Annotated[int, _FLAG, NEEDS_SERVER] = Field(
-        default=RETRIES, ge=0, description="Further tries of a failing request."
+    retries: Annotated[int, _LIMIT, NEEDS_SERVER] = Field(
+        default=RETRIES, ge=0, description="Retry a failed request up to this many times."
     )
-    patience: Annotated[float | None, _FLAG, NEEDS_SERVER] = Field(
+    patience: Annotated[float | None, _SECONDS, NEEDS_SERVER] = Field(
         default=None,
         ge=0,
-        description=f"Seconds to wait out an outage. Default: {PATIENCE}, or 0 with fewer retries.",
+        description=(
+            "Wait this many seconds for a server that is down to come back. The default is "
+            f"{PATIENCE}, or 0 if you lower `retries`."
+        ),
     )
     temperature: Annotated[float | None, _FLAG] = Field(
-        default=None, ge=0, description="Default 0, where the model allows."
+        default=None,
+        ge=0,
+        description=(
+            "Sample replies at this temperature. The default is 0, if the model allows that."
+        ),
     )
     samples: Annotated[int, _FLAG] = Field(
-        default=1, ge=1, le=MAX_SAMPLES, description="Replies for each step: a distribution."
+        default=1,
+        ge=1,
+        le=MAX_SAMPLES,
+        description=(
+            "Ask for this many replies at each step, which together form a distribution. More "
+            "than one needs a `temperature` above 0."
+        ),
     )
     max_tokens: Annotated[int | None, _FLAG] = Field(
-        default=None, ge=1, description="Output limit. By default it rises if the model thinks."
+        default=None,
+        ge=1,
+        description=(
+            "Limit each reply to this many tokens. By default, Regret chooses a limit and raises "
+            "it for a model that reasons."
+        ),
     )
     params: Annotated[
         dict[str, Any], Flag("NAME=JSON", "repeated", _parse_param, section=MODELS)
-    ] = Field(default={}, description="A further request field, as NAME=JSON. Repeatable.")
-    tier: Annotated[Literal["flex"] | None, _FLAG] = Field(
-        default=None, description="Half the price for slower replies, where the provider has that."
+    ] = Field(default={}, description="Add a field to each request, as in reasoning_effort=low.")
+    tier: Annotated[Literal["flex"] | None, Flag(section=REQUESTS, position=2)] = Field(
+        default=None,
+        description="Use the provider's flex tier, which gives slower replies at half the price.",
     )
-    price: Annotated[_Prices | None, Flag("IN,OUT", section=MODELS)] = Field(
+    price: Annotated[_Prices | None, Flag("IN,OUT", section=REQUESTS, position=1)] = Field(
         default=None,
         min_length=2,
         max_length=3,
-        description="Dollars per million tokens: INPUT,OUTPUT or INPUT,OUTPUT,CACHED.",
+        description=(
+            "Set the model's prices in dollars per million tokens: for input, for output and, "
+            "optionally, for cached input. The default is the listed price."
+        ),
     )
     dtype: Annotated[Literal["float32", "bfloat16", "float16"] | None, _FLAG] = Field(
         default=None,
-        description="A local model's precision. Default: float32 on a CPU, or else its own.",
+        description=(
+            "Run a local model in this precision. The default is float32 on a CPU, and the "
+            "model's own precision on a GPU."
+        ),
     )
     device: Annotated[str | None, _FLAG] = Field(
         default=None,
         pattern=r"^[a-z]+(:\d+)?$",
-        description="Where a local model runs, such as cpu or cuda:1. auto spreads it over GPUs.",
+        description=(
+            "Run a local model on this device, such as cpu or cuda:1. `auto` spreads it over all "
+            "GPUs. The default is a GPU if there is one."
+        ),
     )
 
     @field_validator("base_url")
@@ -173,15 +226,17 @@ class LLMOptions(Settings):
 
 
 class LLM(LLMOptions):
-    """One model, with its own endpoint, limits and parameters.
+    """A language model with its own address, limits and parameters.
+
+    Pass it as a study's `llm`. An option that you leave out takes the study's value.
 
     >>> LLM(model="ollama:llama3.2:1b", rpm=60).model_name
     'llama3.2:1b'
     """
 
-    model: str = Field(description="PROVIDER:MODEL")
+    model: str = Field(description="Use this model, written as PROVIDER:MODEL.")
     name: str | None = Field(
-        default=None, description="Its name in the results; by default `model`."
+        default=None, description="Give the model this name in the results. The default is `model`."
     )
 
     @field_validator("model")

@@ -8,14 +8,13 @@ from typing import Annotated, Any, Self
 from pydantic import Field, field_validator, model_validator
 
 from analysis.facts import Design
-from regret.config.base import CommaSeparated, Flag, Requirement
+from regret.config.base import MODELS, SCORING, STREAMS, CommaSeparated, Flag, Requirement
 from regret.config.held_out import Examples, HeldOutSettings
-from regret.config.llm import MODELS
 from streams.errors import setting
 
 _NEEDS_SHARED_QUERIES = Requirement(
     lambda study: not study.settings.redraw or study.settings.queries == 1,
-    lambda: f"held-out queries, where {setting('redraw')} has one",
+    lambda: f"a study without {setting('redraw')}, which always uses one query",
 )
 
 
@@ -30,13 +29,16 @@ class PlateauSettings(HeldOutSettings):
     sizes: Annotated[Sequence[Examples], CommaSeparated, Flag("N,N", "list", position=1)] = Field(
         default=[20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500],
         min_length=1,
-        description="The numbers of examples.",
+        description="Measure the error with each of these numbers of examples.",
     )
-    queries: Annotated[int | None, _NEEDS_SHARED_QUERIES] = Field(
+    queries: Annotated[int | None, Flag(position=3), _NEEDS_SHARED_QUERIES] = Field(
         default=100,
         ge=1,
         le=10_000,
-        description="Held-out queries, the same at each size. With `test`, all of it by default.",
+        description=(
+            "Ask this many held-out queries at each size. With `test`, all its rows are asked "
+            "unless you set this."
+        ),
     )
     llm_queries: Annotated[
         int | None,
@@ -53,13 +55,22 @@ class PlateauSettings(HeldOutSettings):
     ] = Field(
         default=1,
         ge=1,
-        description="How many of them an LLM is asked. With `test`, all by default.",
+        description=(
+            "Ask language models only this many of the queries. With `test`, they are asked "
+            "all its rows unless you set this."
+        ),
     )
-    tolerance: float = Field(
-        default=0.05, ge=0, description="The relative gain that counts as none."
+    tolerance: Annotated[float, Flag("FRACTION", section=SCORING)] = Field(
+        default=0.05,
+        ge=0,
+        description=(
+            "Count the loss as level once it is within this fraction of the loss at the largest "
+            "size."
+        ),
     )
-    redraw: bool = Field(
-        default=False, description="As in the paper: a new draw and one query each size."
+    redraw: Annotated[bool, Flag(section=STREAMS)] = Field(
+        default=False,
+        description="Draw new examples and a single query for each size, as the paper does.",
     )
 
     @model_validator(mode="before")

@@ -24,10 +24,11 @@ def _true_as_text(value: Any) -> Any:
 
 
 class Prompt(Settings):
-    r"""A way to show examples to a language model. What is not given is as in the paper's prompt.
+    r"""A format for showing examples to a language model. The defaults give the paper's prompt.
 
-    The templates are Jinja. All see `names`, `target_name` and `dataset`; `example` and `query`
-    see `features` and `columns`; and only `example` sees `target`.
+    A prompt is `head`, then `example` for each example, then `query`. Each is a Jinja template.
+    All three can use `names`, `target_name` and `dataset`. `example` and `query` can also use
+    `features` and `columns`, and only `example` can use `target`.
 
     >>> Prompt(name="arrows", example="{{ features[0] }} -> {{ target }}\n",
     ...        query="{{ features[0] }} ->").order
@@ -35,43 +36,96 @@ class Prompt(Settings):
     """
 
     name: str = Field(
-        pattern=r"^[\w-]+$", description="A model that is asked this way is called MODEL+NAME."
+        pattern=r"^[\w-]+$",
+        description=(
+            "Give the prompt this name. A model that uses it appears in the results as MODEL+NAME."
+        ),
     )
-    system: str = Field(default="", description="A system message, as plain text.")
+    system: str = Field(default="", description="Send this plain text as a system message.")
     head: str = Field(
-        default=_INSTRUCTION % "[target_name]", description="The template of what comes first."
+        default=_INSTRUCTION % "[target_name]",
+        description=(
+            "Start the prompt with this template. The default is the paper's instruction."
+        ),
     )
     example: str = Field(
-        default=_QUERY + " {{ target }}\n\n", description="The template of each example."
+        default=_QUERY + " {{ target }}\n\n",
+        description="Write each example with this template. The default is the paper's format.",
     )
-    query: str = Field(default=_QUERY, description="The template of the query.")
+    query: str = Field(
+        default=_QUERY,
+        description="Write the query with this template. The default is the paper's format.",
+    )
     explain: bool = Field(
-        default=False, description="Leave room for reasoning, and read a closing sentence's answer."
+        default=False,
+        description=(
+            "Give the model room to reason, and read the answer from its closing sentence."
+        ),
     )
     answer: str = Field(
         default="",
-        description="Reads a reply: a regular expression, whose last match counts, or "
-        "module:function.",
+        description=(
+            "Find the number in a reply with this module:function, or as the last match of this "
+            "regular expression."
+        ),
     )
     turns: bool = Field(
-        default=False, description="Send each example as a user's and an assistant's message."
+        default=False,
+        description=(
+            "Send each example as two chat messages: the user's question and the assistant's "
+            "answer."
+        ),
     )
     examples: int | None = Field(
-        default=None, ge=0, description="Show only so many of the latest examples; 0 for none."
+        default=None,
+        ge=0,
+        description="Show only this many of the latest examples. Give 0 to show none.",
     )
     order: Literal["stream", "reversed", "shuffled", "sorted", "nearest-last"] = Field(
-        default="stream", description="Of the examples. `sorted` is by rising label."
+        default="stream",
+        description=(
+            "Show the examples in this order. `sorted` puts the lowest label first, and "
+            "`nearest-last` ends with the example that is nearest to the query."
+        ),
     )
     features: Annotated[Sequence[int | str], CommaSeparated] | None = Field(
-        default=None, description="Those that are shown, in order: names, or numbers from 0."
+        default=None,
+        description=(
+            "Show only these features, in this order. Give their names, or their positions "
+            "counted from 0."
+        ),
     )
     labels: Annotated[
         Literal["true", "shuffled", "random", True], BeforeValidator(_true_as_text)
-    ] = Field(default="true", description="The examples' own, another example's, or random ones.")
-    scale: float = Field(default=1.0, description="Targets are shown times this.")
-    shift: float = Field(default=0.0, description="And plus this. Both are undone on the reply.")
-    decimals: int | None = Field(default=None, ge=0, le=15, description="Round what is shown.")
-    anonymous: bool = Field(default=False, description="Hide the columns' and the target's names.")
+    ] = Field(
+        default="true",
+        description=(
+            "Show each example with its true label, with another example's label, or with a "
+            "random one."
+        ),
+    )
+    scale: float = Field(
+        default=1.0,
+        description=(
+            "Multiply the targets in the prompt by this number. The reply is converted back."
+        ),
+    )
+    shift: float = Field(
+        default=0.0,
+        description=(
+            "Add this number to the targets in the prompt, after `scale`. The reply is converted "
+            "back."
+        ),
+    )
+    decimals: int | None = Field(
+        default=None,
+        ge=0,
+        le=15,
+        description="Round the features and targets in the prompt to this many decimal places.",
+    )
+    anonymous: bool = Field(
+        default=False, description="Hide the names of the features and of the target."
+    )
 
     @field_validator("scale")
     @classmethod

@@ -6,10 +6,9 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, field_validator, model_validator
 
 from analysis.facts import Design
-from regret.config.base import CommaSeparated, Flag, Names, Requirement
-from regret.config.llm import MODELS
+from regret.config.base import DATA, SCORING, STREAMS, CommaSeparated, Flag, Names, Requirement
 from regret.config.requirements import NEEDS_DATA, NEEDS_SYNTHETIC_DATA, data_option
-from regret.config.study import DATA, Size, StudySettings
+from regret.config.study import Size, StudySettings
 from streams.errors import setting
 
 MIN_PROBES = 20
@@ -28,35 +27,50 @@ class SimulateSettings(StudySettings):
     default_seeds = 3
     protocol_options = ("delay", "window")
 
-    steps: Annotated[Size, Flag(position=1)] = Field(default=100, description="Online steps.")
-    comparator: str | None = Field(
-        default=None,
+    steps: Annotated[Size, Flag(position=1)] = Field(
+        default=100,
         description=(
-            "hindsight, cross-fitted, truth, best-learner, online:LEARNER, a supervised learner's "
-            "name, or none. Default: hindsight; cross-fitted on real or noisy data; truth under "
-            "drift."
+            "Run this many steps. At each step, a learner predicts one new example from the "
+            "earlier ones."
         ),
     )
-    probes: int | None = Field(
+    comparator: Annotated[str | None, Flag(section=SCORING, position=2)] = Field(
+        default=None,
+        description=(
+            "Measure regret against this comparator. `hindsight` is the best model fitted to the "
+            "whole stream, and `cross-fitted` is the best on held-out folds. `truth` is the "
+            "function that generated the data. `best-learner` is the run's best learner, and "
+            "`online:NAME` is a learner that you choose. A supervised learner's name fits that "
+            "model to the whole stream, and `none` reports only losses. The default is `truth` "
+            "with drift, `cross-fitted` for real or noisy data, and otherwise `hindsight`."
+        ),
+    )
+    probes: Annotated[int | None, Flag(section=SCORING, position=3)] = Field(
         default=None,
         ge=0,
         le=1_000_000,
         description=(
-            "Most further predictions that settle a free learner's verdict on a dataset; 0 for "
-            "none. Default: 50,000, or fewer for a slow learner."
+            "Make at most this many extra predictions per learner and dataset, to reach a firm "
+            "verdict. Give 0 for none. For language models, see `settle`. The default is 50,000, "
+            "or fewer for a slow learner."
         ),
     )
-    settle: Annotated[int | None, Flag(section=MODELS, position=3)] = Field(
+    settle: Annotated[int | None, Flag(section=SCORING, position=4)] = Field(
         default=None,
         ge=MIN_PROBES,
         le=100_000,
-        description="Most further requests to settle a verdict, by model, prompt and dataset.",
+        description=(
+            "Send at most this many extra requests per language model, prompt and dataset, to "
+            "reach a firm verdict. By default, none are sent."
+        ),
     )
     shuffle: Annotated[
         bool,
         Flag(section=DATA),
         Requirement(lambda study: study.settings.has_table, lambda: "a table"),
-    ] = Field(default=False, description="Give a table's rows a new order for each seed.")
+    ] = Field(
+        default=False, description="Shuffle the table's rows, in a different order for each seed."
+    )
     time: Annotated[
         Names,
         Flag("COLUMN", "list", section=DATA),
@@ -65,13 +79,16 @@ class SimulateSettings(StudySettings):
     ] = Field(
         default=[],
         description=(
-            "The column that puts the rows in time order, or DATE,HOUR; `none` keeps the file's "
-            "order. Default: the table's dates, if they run backwards or there are lags or a delay."
+            "Sort the rows by this column, or by two columns such as date,hour. Give `none` "
+            "to keep the file's order. By default, the table's dates set the order if they "
+            "run backwards, or if you give `lags` or `delay`."
         ),
     )
     group: Annotated[Names, Flag("COLUMN", "list", section=DATA), NEEDS_DATA] = Field(
         default=[],
-        description="Make a stream of each value of this column, such as a shop or a patient.",
+        description=(
+            "Make a separate stream for each value of this column, such as each shop or patient."
+        ),
     )
     lags: Annotated[
         Sequence[Size],
@@ -80,22 +97,41 @@ class SimulateSettings(StudySettings):
         Requirement(NEEDS_DATA.is_met, lambda: f"a series, as with {data_option()}"),
         _NEEDS_ORDER,
     ] = Field(
-        default=[], description="Give a table's targets from so many periods before as features."
+        default=[],
+        description=(
+            "Add earlier targets as features. For example, 1,7 adds the targets from 1 and 7 "
+            "periods before."
+        ),
     )
-    delay: int = Field(default=0, ge=0, description="Labels arrive this many steps late.")
-    window: int | None = Field(
-        default=None, ge=1, description="Show only this many latest examples."
+    delay: Annotated[int, Flag(section=STREAMS, position=2)] = Field(
+        default=0, ge=0, description="Reveal each target to the learners this many steps late."
     )
-    drift: Annotated[Literal["abrupt", "gradual"] | None, NEEDS_SYNTHETIC_DATA] = Field(
-        default=None, description="Move synthetic data to a second concept."
-    )
-    drift_at: int | None = Field(
-        default=None, ge=1, description="Where it begins. Default: half-way."
-    )
-    drift_width: int | None = Field(
+    window: Annotated[int | None, Flag(section=STREAMS, position=2)] = Field(
         default=None,
         ge=1,
-        description="The steps that gradual drift takes. Default: a quarter of all.",
+        description=(
+            "Show learners only this many of the latest examples. By default they see all of them."
+        ),
+    )
+    drift: Annotated[
+        Literal["abrupt", "gradual"] | None, Flag(section=STREAMS, position=3), NEEDS_SYNTHETIC_DATA
+    ] = Field(
+        default=None,
+        description=(
+            "Change a synthetic dataset's function during the run, either at once or gradually."
+        ),
+    )
+    drift_at: Annotated[int | None, Flag(section=STREAMS, position=3)] = Field(
+        default=None,
+        ge=1,
+        description="Start the drift at this step. The default is half of `steps`.",
+    )
+    drift_width: Annotated[int | None, Flag(section=STREAMS, position=3)] = Field(
+        default=None,
+        ge=1,
+        description=(
+            "Spread gradual drift over this many steps. The default is a quarter of `steps`."
+        ),
     )
 
     @field_validator("lags")

@@ -7,9 +7,21 @@ from typing import Annotated, Any, ClassVar, Literal
 from pydantic import AfterValidator, BeforeValidator, Field
 
 from analysis.facts import Design
-from regret.config.base import Flag, Locations, Names, Requirement, as_list, split_commas
+from regret.config.base import (
+    DATA,
+    READING,
+    REQUESTS,
+    RUNNING,
+    STREAMS,
+    Flag,
+    Locations,
+    Names,
+    Requirement,
+    as_list,
+    split_commas,
+)
 from regret.config.common import CommonOptions
-from regret.config.llm import LLM, MODELS, LLMOptions
+from regret.config.llm import LLM, LLMOptions
 from regret.config.prompt import Prompt
 from regret.config.requirements import (
     NEEDS_DATA,
@@ -25,8 +37,6 @@ from streams.errors import InputError, setting
 MAX_STEPS = 1_000_000
 Size = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 """A number of steps or examples."""
-DATA: Literal["Your own data"] = "Your own data"
-"""The section of `--help` for tables."""
 
 _COLUMN_LIST = Flag("A,B", "list", section=DATA)
 _NEEDS_LEARNERS = Requirement(
@@ -100,106 +110,214 @@ class StudySettings(LLMOptions, CommonOptions):
     protocol_options: ClassVar[tuple[str, ...]]
     """The study's own options that must be equal for two runs' predictions to be pooled."""
 
-    plain: bool = Field(
-        default=False, description="Refit with scikit-learn at every step: no fast paths."
+    plain: Annotated[bool, Flag(section=RUNNING)] = Field(
+        default=False,
+        description=(
+            "Turn off the fast paths, and refit each model with scikit-learn at every step."
+        ),
     )
-    step_timeout: Annotated[float | None, Flag("SECONDS"), _NEEDS_LEARNERS] = Field(
+    step_timeout: Annotated[float | None, Flag("SECONDS", section=RUNNING), _NEEDS_LEARNERS] = (
+        Field(
+            default=None,
+            gt=0,
+            le=1e6,
+            description=(
+                "Stop a learner's step after this many seconds, and leave it for the next run. For "
+                "language models, see `timeout`. By default there is no limit."
+            ),
+        )
+    )
+    reuse: Annotated[Locations, Flag("DIR", "repeated", section=RUNNING, position=1)] = Field(
+        default=[],
+        description=(
+            "Copy matching answers from another run's folder, so that they are not computed or "
+            "paid for again."
+        ),
+    )
+    budget: Annotated[float | None, Flag("DOLLARS", position=7), NEEDS_MODEL] = Field(
         default=None,
-        gt=0,
-        le=1e6,
-        description="Most seconds for one step of any of `learners`.",
+        ge=0,
+        description=(
+            "Spend at most this many dollars, counting all runs in the output folder. A "
+            "hosted model needs a budget, or your approval at the terminal."
+        ),
     )
-    reuse: Annotated[Locations, Flag("DIR", "repeated", position=7)] = Field(
-        default=[], description="Take answers from this other run's folder. Repeatable."
-    )
-    budget: Annotated[float | None, Flag("DOLLARS", section=MODELS, position=2), NEEDS_MODEL] = (
-        Field(default=None, ge=0, description="Most dollars for this folder, in all.")
-    )
-    retry_invalid: Annotated[bool, Flag(section=MODELS), NEEDS_MODEL] = Field(
-        default=False, description="Ask invalid and truncated steps again."
+    retry_invalid: Annotated[bool, Flag(section=REQUESTS), NEEDS_MODEL] = Field(
+        default=False,
+        description=(
+            "Ask a language model again where its stored reply was invalid or the server cut its "
+            "prompt."
+        ),
     )
 
     datasets: Annotated[Any, AfterValidator(_parse_datasets), Flag("A,B", "list", position=2)] = (
         Field(
             default=None,
-            description="Names, groups or package.module:function; see `regret list`.",
+            description=(
+                "Use these datasets. Each is a name or group from `regret list`, or your own "
+                "package.module:function. The default is the paper's datasets, or none if you "
+                "give `data`. From Python, you can also pass a function that returns a "
+                "`Concept`, or a pair of a name and a function."
+            ),
         )
     )
-    """From Python, also functions that return a `Concept`, and pairs of a name and a function."""
     learners: Annotated[
-        Any, AfterValidator(LearnerSpec.parse_list), Flag("A,B", "list", position=3)
-    ] = Field(default=None, description="Names, groups, `all`, `none` or package.module:name.")
-    """From Python, also estimators, functions, and pairs of a name and one of those."""
+        Any, AfterValidator(LearnerSpec.parse_list), Flag("A,B", "list", position=2)
+    ] = Field(
+        default=None,
+        description=(
+            "Run these learners. Each is a name or group from `regret list`, or your own "
+            "package.module:name. Give `none` to run only language models. Without this "
+            "option, the group `default` runs. From Python, you can also pass an estimator "
+            "or a function, or a pair of a name and one of those."
+        ),
+    )
     llm: Annotated[
         Any,
         AfterValidator(lambda given: [_parse_llm(each) for each in as_list(given)]),
-        Flag("PROVIDER:MODEL", "repeated", section=MODELS, position=1),
-    ] = Field(default=[], description="A language model, as [NAME=]PROVIDER:MODEL. Repeatable.")
-    """From Python, also an `LLM`, or a list of either."""
+        Flag("PROVIDER:MODEL", "repeated", position=6),
+    ] = Field(
+        default=[],
+        description=(
+            "Add a language model, such as ollama:llama3.2. Write NAME=PROVIDER:MODEL to "
+            "give it a short name. `regret list` shows the providers. From Python, you can "
+            "also pass an `LLM`, or a list of models."
+        ),
+    )
     prompt: Annotated[
         Any,
         AfterValidator(lambda given: [_parse_prompt(each) for each in as_list(given)]),
         Flag(form="none"),
-    ] = Field(default=[], description="Prompts of your own, each a `Prompt`, to name in `prompts`.")
-    seeds: Annotated[int | None, Flag(position=4), _NEEDS_RANDOM_STREAMS] = Field(
-        default=None, ge=1, le=10_000, description="How many. Default: the paper's."
+    ] = Field(
+        default=[],
+        description=(
+            "Define your own prompts, each as a `Prompt`. Use `prompts` to choose which ones run."
+        ),
     )
-    first_seed: Annotated[int, Flag(position=5), _NEEDS_CHOSEN_SEEDS] = Field(
-        default=1, ge=0, le=2**31, description="The first of the seeds."
+    seeds: Annotated[int | None, Flag(position=3), _NEEDS_RANDOM_STREAMS] = Field(
+        default=None,
+        ge=1,
+        le=10_000,
+        description=(
+            "Repeat the study with this many random seeds. The default is the paper's: 3 for "
+            "`simulate`, 20 for `plateau` and 100 for `compare`."
+        ),
     )
-    decimals: int | None = Field(
-        default=None, ge=0, le=15, description="Rounding. Default: 2, and none for your own data."
+    first_seed: Annotated[int, Flag(section=STREAMS), _NEEDS_CHOSEN_SEEDS] = Field(
+        default=1, ge=0, le=2**31, description="Number the seeds from this value."
     )
-    noise: Annotated[float, NEEDS_SYNTHETIC_DATA] = Field(
-        default=0.0, ge=0, le=1e30, description="Standard deviation of noise on synthetic targets."
+    decimals: Annotated[int | None, Flag(section=STREAMS)] = Field(
+        default=None,
+        ge=0,
+        le=15,
+        description=(
+            "Round features and targets to this many decimal places. By default, the paper's "
+            "datasets are rounded to 2 places, and others are not rounded."
+        ),
+    )
+    noise: Annotated[float, Flag("STD", section=STREAMS, position=1), NEEDS_SYNTHETIC_DATA] = Field(
+        default=0.0,
+        ge=0,
+        le=1e30,
+        description="Add Gaussian noise with this standard deviation to synthetic targets.",
     )
 
-    data: Annotated[Any, Flag("FILE", section=DATA)] = Field(
-        default=None, description="Your own table, such as CSV, Parquet, xlsx, ARFF or LIBSVM."
+    data: Annotated[Any, Flag("FILE", position=4)] = Field(
+        default=None,
+        description=(
+            "Use your own table, in a format such as CSV, Parquet, xlsx, ARFF or LIBSVM. From "
+            "Python, you can also pass a polars or pandas frame, a dict of columns, or a pair of "
+            "arrays (X, y)."
+        ),
     )
-    """From Python, also a polars or pandas frame, a dict of columns, or a pair of arrays (X, y)."""
     target: Annotated[
-        str | None, BeforeValidator(_position_as_text), Flag("COLUMN", section=DATA), NEEDS_DATA
-    ] = Field(default=None, description="The column to predict: its name, its position, or `last`.")
+        str | None, BeforeValidator(_position_as_text), Flag("COLUMN", position=5), NEEDS_DATA
+    ] = Field(
+        default=None,
+        description=(
+            "Predict this column of your table. Give its name, its position counted from 1, "
+            "or `last`."
+        ),
+    )
     features: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
-        default=[], description="The columns to predict from. Default: all others."
+        default=[],
+        description=(
+            "Predict from only these columns. The default is all columns except the target."
+        ),
     )
     exclude: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
-        default=[], description="Columns to leave out."
+        default=[], description="Leave these columns out of the features."
     )
     missing: Annotated[_Values, _COLUMN_LIST, NEEDS_TABLE] = Field(
-        default=[], description="Further words or numbers that mean a missing value."
+        default=[],
+        description=(
+            "Treat these words or numbers as missing values, in addition to the usual ones such "
+            "as NA."
+        ),
     )
     real: Annotated[_Values, _COLUMN_LIST, NEEDS_DATA] = Field(
         default=[],
-        description="Values such as NA or -999 that do not mean missing; `all` for every number.",
+        description=(
+            "Keep these values, such as NA or -999, as real data although they look like missing "
+            "values. Give `all` to keep every number."
+        ),
     )
     categorical: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
-        default=[], description="Columns to take as text, whatever they hold."
+        default=[],
+        description="Treat these columns as categories, even if they hold numbers or dates.",
     )
     merge_spellings: Annotated[Names, _COLUMN_LIST, NEEDS_DATA] = Field(
-        default=[], description="Text columns in which `Port`, `port` and `Port.` are one value."
+        default=[],
+        description=(
+            "In these text columns, treat spellings such as `Port`, `port` and `Port.` as one "
+            "value."
+        ),
     )
     anonymous: Annotated[bool, Flag(section=DATA), NEEDS_TABLE, _NEEDS_PROMPTS] = Field(
-        default=False, description="Show an LLM `Feature I`, not the column names."
+        default=False,
+        description=(
+            "Hide the table's column names from language models, which then see Feature 0, "
+            "Feature 1 and so on."
+        ),
     )
     sheet: Annotated[
-        str | None, BeforeValidator(_position_as_text), Flag("NAME", section=DATA), NEEDS_DATA_FILE
-    ] = Field(default=None, description="The workbook's sheet: its name, or its position from 1.")
-    header_row: Annotated[int | None, Flag(section=DATA), NEEDS_DATA_FILE] = Field(
+        str | None, BeforeValidator(_position_as_text), Flag(section=READING), NEEDS_DATA_FILE
+    ] = Field(
+        default=None,
+        description=(
+            "Read this sheet of a workbook. Give its name, or its position counted from 1. "
+            "The default is the sheet that names the target."
+        ),
+    )
+    header_row: Annotated[int | None, Flag(section=READING), NEEDS_DATA_FILE] = Field(
         default=None,
         ge=1,
         le=1_000_000,
-        description="The row of the column names, from 1. Default: the row that names the target.",
+        description=(
+            "Read the column names from this row, counted from 1. The default is the row that "
+            "names the target."
+        ),
     )
-    encoding: Annotated[str | None, Flag(section=DATA), NEEDS_DATA_FILE] = Field(
-        default=None, description="If not UTF-8, UTF-16 or Windows-1252."
+    encoding: Annotated[str | None, Flag(section=READING), NEEDS_DATA_FILE] = Field(
+        default=None,
+        description=(
+            "Read the file with this text encoding. UTF-8, UTF-16 and Windows-1252 are detected "
+            "without it."
+        ),
     )
-    decimal_mark: Annotated[Literal[".", ","] | None, Flag(section=DATA), NEEDS_DATA] = Field(
-        default=None, description="If 1,234 is ambiguous."
+    decimal_mark: Annotated[Literal[".", ","] | None, Flag(section=READING), NEEDS_DATA] = Field(
+        default=None,
+        description=(
+            "Read numbers with this decimal mark. You need it only if a value such as 1,234 is "
+            "ambiguous."
+        ),
     )
-    date_format: Annotated[str | None, Flag("FORMAT", section=DATA), NEEDS_DATA] = Field(
-        default=None, description="Such as %d/%m/%Y, if dates are ambiguous."
+    date_format: Annotated[str | None, Flag("FORMAT", section=READING), NEEDS_DATA] = Field(
+        default=None,
+        description=(
+            "Read dates in this format, such as %d/%m/%Y. You need it only if the dates are "
+            "ambiguous."
+        ),
     )
 
     @property

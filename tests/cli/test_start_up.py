@@ -18,6 +18,7 @@ def test_help_and_list_import_nothing_heavy(line):
     assert done.returncode == 0
     assert "click" in imported
     assert not imported & {"sklearn", "scipy", "numba", "polars", "matplotlib", "aiohttp", "torch"}
+    assert line == "list" or "numpy" not in imported
 
 
 def test_a_users_analysis_py_that_hides_our_package_is_named():
