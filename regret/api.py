@@ -102,7 +102,7 @@ class Study(StudySettings, Runnable):
 
 
 class Simulate(SimulateSettings, Study):
-    """Stream examples to each learner, and measure how its regret grows.
+    """Run learners on a stream, and measure how their regret grows.
 
     At each step, a learner predicts the next target from the earlier examples. Its regret is its
     total loss minus that of a comparator, such as the best model in hindsight. The verdict says
@@ -114,7 +114,7 @@ class Simulate(SimulateSettings, Study):
 
 
 class Plateau(PlateauSettings, Study):
-    """Find the number of examples at which each learner stops improving.
+    """Find after how many examples each learner stops improving.
 
     This measures a learning curve: the error on held-out queries, for each number of examples.
 
@@ -154,9 +154,9 @@ class Report(ReportSettings, Runnable):
 class Import(ImportSettings, Runnable):
     """Analyse predictions that were made elsewhere.
 
-    The predictions can join an existing run, or be analysed in a new folder. The file needs the
-    columns `learner`, `step`, `target` and `prediction`, and also `seed` and `dataset` if it has
-    more than one stream.
+    The predictions can join an existing run, or be analysed in a new folder. The file needs
+    the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` and `dataset` if
+    it has more than one stream.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']

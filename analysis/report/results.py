@@ -43,10 +43,33 @@ class Emphasis:
 
 @dataclass(repr=False)
 class Results:
-    """A study's findings, frames, tables and figures.
+    """A study's findings, data frames, tables and figures, as `run` returns them.
 
-    `steps` has a row for each prediction and `summary` one for each dataset and learner;
-    `docs/outputs.md` lists their columns.
+    Printing it shows the main table and the findings. The frames are polars data frames, and
+    `docs/outputs.md` lists their columns. A frame is None if the study has nothing for it.
+
+    Attributes
+    ----------
+    steps
+        A frame with a row for each prediction.
+    summary
+        A frame with a row for each dataset and learner.
+    contrasts
+        A frame with a row for each pair of learners that was compared on a dataset.
+    replies
+        A frame with a row for each reply of a language model.
+    probes
+        A frame with a row for each extra prediction that was made for a verdict.
+    calibration
+        A frame that says how often the predicted intervals held their targets.
+    efficiency
+        A frame that says how many examples each baseline needs to match each of your learners.
+    tables
+        The report's tables by name. Each has `text()`, `markdown()`, `latex()` and `csv()`.
+    notes
+        Sentences on what the run assumed, changed or left out.
+    problems
+        Sentences on why some steps are not done. The list is empty if the run is complete.
     """
 
     title: str
@@ -92,7 +115,7 @@ class Results:
         """
         layouts = self.layouts | self.on_request
         if name not in layouts:
-            raise KeyError(f"No figure {name!r}. There are: {', '.join(layouts)}")
+            raise KeyError(f"There is no figure {name!r}. Choose from {', '.join(layouts)}.")
         return FigureSpec(layouts[name]()).figure()
 
     def text(self, width: int = 80, *, colour: bool = False) -> str:

@@ -34,9 +34,10 @@ class SectionedCommand(click.Command):
                 for purpose, line in examples.items():
                     formatter.write_text(purpose)
                     formatter.write(f"    {line}\n")  # Not wrapped, so that it can be copied.
-        parameters = sorted(self.get_params(ctx), key=lambda each: place(each).position)
+        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
+        options.sort(key=lambda each: place(each).position)
         for section in HELP_SECTIONS:
-            rows = [p.get_help_record(ctx) for p in parameters if place(p).section == section]
+            rows = [p.get_help_record(ctx) for p in options if place(p).section == section]
             if shown := [row for row in rows if row]:
                 with formatter.section(section):
                     formatter.write_dl(shown, col_max=24)

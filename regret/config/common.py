@@ -60,14 +60,16 @@ class CommonOptions(Settings):
         default="absolute",
         description=(
             "Score predictions with this loss. `absolute` and `squared` score a number, and "
-            "`crps` and `log` score a distribution."
+            "`crps` and `log` score a distribution. The default is `absolute`, but a report "
+            "keeps its run's loss."
         ),
     )
     on_invalid: Annotated[Literal["average", "drop-run"], Flag(section=SCORING)] = Field(
         default="average",
         description=(
             "Choose how to score a step that has no usable prediction. `average` predicts the "
-            "running mean there, and `drop-run` leaves out that learner's whole seed."
+            "running mean there, and `drop-run` leaves out that learner's whole seed. The "
+            "default is `average`, but a report keeps its run's choice."
         ),
     )
     contrast: Annotated[
@@ -82,7 +84,8 @@ class CommonOptions(Settings):
     width: Annotated[WidthName, Flag(section=LAYOUT)] = Field(
         default="page",
         description=(
-            "Size the tables and figures for one column of a two-column paper, or for a full page."
+            "Size the tables and figures for one column of a two-column paper, or for a full "
+            "page. The default is `page`, but a report keeps its run's width."
         ),
     )
     label: Annotated[
