@@ -144,9 +144,9 @@ def _draw_panel(ax: Axes, panel: Panel, layout: Layout, place: int) -> None:
             ax.add_collection(PolyCollection([*np.stack([x, y], axis=-1)], linewidth=0, **style))
         else:
             ax.add_line(Line2D(x, y, **style))
-    for text in panel.texts:
+    for across, down, text, side in panel.texts:
         box = None if layout.is_heat_map else {"facecolor": "white", "linewidth": 0, "pad": 0}
-        ax.text(*text, ha="center", va="center_baseline", bbox=box, in_layout=False)
+        ax.text(across, down, text, ha=side, va="center_baseline", bbox=box, in_layout=False)
     widest = max(range(len(panel.beside)), key=lambda row: len(panel.beside[row]), default=0)
     for row, beside in enumerate(panel.beside):
         label = ax.text(

@@ -3,12 +3,13 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 from analysis.report.figures.styles import Style, Styles
 from analysis.report.widths import Width
 from analysis.stats.intervals import Floats
 
+Side = Literal["left", "center", "right"]
 _MAX_PANELS_HEIGHT = 470
 """Panels of this height in all, in points, fit on a page with their legend and caption."""
 
@@ -26,11 +27,13 @@ class Mark(NamedTuple):
 
 
 class Text(NamedTuple):
-    """A text that is centred on a point of a panel."""
+    """A text at a point of a panel."""
 
     x: float
     y: float
     text: str
+    side: Side = "center"
+    """The side of the text that is at x."""
 
 
 class Scale(NamedTuple):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from analysis.report.figures.marks import Layout, Mark, Panel, Scale, Text
+from analysis.report.figures.marks import Layout, Mark, Panel, Scale, Side, Text
 from analysis.report.figures.plots import Labels, balanced_columns
 from analysis.report.figures.styles import Style, Styles
 from analysis.report.widths import Width
@@ -23,6 +23,8 @@ class RowEstimate(NamedTuple):
     beside: str = ""
     instead: str = ""
     """A text to write in the row, in place of a marker and an interval."""
+    side: Side = "right"
+    """Where in the row that text goes."""
 
 
 class Tile(NamedTuple):
@@ -54,10 +56,11 @@ def intervals(
     for title, estimates in panels.items():
         x, y, texts = scales[title], _rows(names), []
         marks = [Mark(np.full(2, at), np.array([y.low, y.high]), _GUIDE) for at, _ in x.names]
-        for name, (value, low, high, style, _, instead) in estimates.items():
+        for name, (value, low, high, style, _, instead, side) in estimates.items():
             row = names.index(name)
             if instead:
-                texts.append(Text((x.low + x.high) / 2, row, instead))
+                share = {"left": 0.02, "center": 0.5, "right": 0.98}[side]
+                texts.append(Text(x.low + share * (x.high - x.low), row, instead, side))
                 continue
             # The marker is the middle point of the line. An open end runs to the panel's edge.
             line = np.array([low, value, high], dtype=float).clip(x.low, x.high)

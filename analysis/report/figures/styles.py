@@ -50,10 +50,11 @@ def styles(learners: Sequence[str], catalog: Sequence[str]) -> Styles:
         order, colours = (custom_learners, _CUSTOM_COLOURS) if is_custom else (catalog, _COLOURS)
         place = order.index(name)
         cycle, marker = divmod(place, len(_MARKERS))
-        colour = colours[place % len(colours)]
+        repeat, hue = divmod(place, len(colours))
+        colour = colours[hue]
         styled[name] = {
             "color": colour,
-            "linestyle": _DASHES[(marker + cycle // 2) % len(_DASHES)],
+            "linestyle": _DASHES[(hue // 2 + repeat) % len(_DASHES)],
             "linewidth": 1.6 if is_custom else 0.9,
             "marker": _MARKERS[marker],
             "markersize": 4.6 if is_custom else 3.3,

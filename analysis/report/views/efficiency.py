@@ -32,7 +32,7 @@ class QuickestMatch(NamedTuple):
     learner_examples: int
     baseline: str
     needs: str
-    """The baseline's number of examples, as the table shows it."""
+    """A phrase for the baseline's number of examples, with its interval."""
 
 
 FindMatches = Callable[[str, str, list[str]], LearnerMatches | None]
@@ -67,7 +67,7 @@ class Efficiency:
             return None
         matches = {name: match for name, match in found.by_baseline.items() if match}
         name = min(matches, key=lambda name: (matches[name].examples, name != preferred))
-        return QuickestMatch(found.examples, name, _cell(matches[name]))
+        return QuickestMatch(found.examples, name, _phrase(matches[name]))
 
     def frame(self) -> pl.DataFrame | None:
         """Return a row for each dataset, learner and baseline, or None if there is none.
@@ -105,6 +105,13 @@ def _on_the_curve(size: float | None) -> float | None:
     return size if size and math.isfinite(size) else None
 
 
+def _size(match: Match, value: float) -> str:
+    """Format one of a match's numbers, which may be off either end of the baseline's curve."""
+    if math.isinf(value):
+        return f"over {match.largest:,}"
+    return f"{value:,.0f}" if value else f"at most {match.smallest:,}"
+
+
 def _cell(match: Match | None) -> str:
     """Format a match with its interval, unless that says no more than the estimate does.
 
@@ -113,14 +120,25 @@ def _cell(match: Match | None) -> str:
     """
     if match is None:
         return NOTHING
-
-    def size(value: float) -> str:
-        if math.isinf(value):
-            return f"over {match.largest:,}"
-        return f"{value:,.0f}" if value else f"at most {match.smallest:,}"
-
+    estimate = _size(match, match.examples)
     if match.low is None or match.high is None:
-        return f"{size(match.examples)} (no interval)"
+        return f"{estimate} (no interval)"
     if match.low == match.high and not _on_the_curve(match.examples):
-        return size(match.examples)
-    return f"{size(match.examples)} [{size(match.low)}, {size(match.high)}]"
+        return estimate
+    return f"{estimate} [{_size(match, match.low)}, {_size(match, match.high)}]"
+
+
+def _phrase(match: Match) -> str:
+    """Format a match for a sentence.
+
+    >>> _phrase(Match(41.2, 0, math.inf, 3, 400))
+    'about 41 examples (95% interval: 3 or fewer to over 400)'
+    """
+    about = "about " if _on_the_curve(match.examples) else ""
+    phrase = f"{about}{_size(match, match.examples)} examples"
+    if match.low is None or match.high is None:
+        return f"{phrase} (no interval)"
+    if match.low == match.high and not about:
+        return phrase
+    low = _size(match, match.low) if match.low else f"{match.smallest:,} or fewer"
+    return f"{phrase} (95% interval: {low} to {_size(match, match.high)})"

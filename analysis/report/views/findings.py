@@ -10,7 +10,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 import polars as pl
 
-from analysis.report.prose import Finding, listed
+from analysis.report.prose import Finding
 from analysis.report.text import counted, dollars, interval, number
 from analysis.report.views.contrasts import Contrasts
 from analysis.report.views.efficiency import Efficiency
@@ -84,10 +84,10 @@ class Findings:
             main = [self._against_the_mean(name), *self._against_the_best_baseline(contrasts)]
             sentences = [
                 " ".join(main),
+                *self._cost(name, contrasts),
                 *self._examples_to_match(name),
                 *progress.sentences,
                 *self._against_other_prompts(name),
-                *self._cost(name, contrasts),
                 *([f"Note that {'; '.join(doubts)}."] if doubts else []),
             ]
             findings.append(Finding(sentences, self._view.label(name)))
@@ -95,13 +95,16 @@ class Findings:
 
     def _against_the_mean(self, name: str) -> str:
         view = self._view
+        subject = view.label(name)
+        if view.data.learners[name].model:
+            subject = f"The language model {subject}"
         ratios = {
             dataset: ratio
             for dataset, losses in self._losses.items()
             if name in losses.reliable and (ratio := view.relative_losses[dataset, name])
         }
         if not ratios:
-            return f"{view.label(name)} cannot be compared with the running mean."
+            return f"{subject} cannot be compared with the running mean."
         clauses = []
         sides = {dataset: _side(ratio.low, ratio.high, of=1) for dataset, ratio in ratios.items()}
         for side, datasets in _by_side(sides):
@@ -110,7 +113,7 @@ class Findings:
                 size = interval(*ratios[datasets[0]][:3])
             where = f" {on(view, datasets)}"
             clauses.append(_clause(side, "the running mean", where, size, view.loss_name))
-        return f"{view.label(name)} {'. It '.join(clauses)}."
+        return f"{subject} {'. It '.join(clauses)}."
 
     def _with_best_baselines(self, name: str) -> dict[str, Row]:
         """Return a learner's contrast with the best baseline, on each dataset that has one."""
@@ -152,11 +155,11 @@ class Findings:
         }
         if matches:
             has = span(f"{n:,}" for n in sorted(each.learner_examples for each in matches.values()))
-            needed = listed(
-                f"{match.needs} examples ({view.label(match.baseline)}){on_some(view, datasets)}"
+            needed = "; ".join(
+                f"{view.label(match.baseline)}, with {match.needs}{on_some(view, datasets)}"
                 for match, datasets in by_outcome(matches).items()
             )
-            yield f"To match its loss after {has} examples, the quickest baseline needs {needed}."
+            yield f"The quickest baseline to match its loss after {has} examples is {needed}."
 
     def _against_other_prompts(self, name: str) -> Iterator[str]:
         view = self._view
@@ -170,21 +173,24 @@ class Findings:
             _clause(side, view.label(tests[0]["against"]), on_some(view, datasets))
             for side, datasets in _by_side(sides)
         ]
-        if clauses:
-            yield f"With this prompt it {'; it '.join(clauses)}."
+        if clauses and (model := view.data.learners[name].model):
+            yield f"It has the prompt “{model.prompt.name}”, and {'; it '.join(clauses)}."
 
     def _cost(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         view, model = self._view, self._view.data.learners[name].model
         if not model or (steps := view.steps.filter(learner=name)).is_empty():
             return
-        what = "ran locally, unbilled" if model.is_local else "have no known price"
-        if (cost := steps.select(total("cost")).item()) is not None:
+        what = "ran locally" if model.is_local else "have no known price"
+        cost, tokens = steps.select(total("cost"), total("input_tokens")).row(0)
+        if tokens:
+            what = f"took {tokens:,} input tokens and {what}"
+        if cost is not None:
             what = f"cost {'at least' if steps['cost'].has_nulls() else 'about'} {dollars(cost)}"
         sides = {
             _side_of_contrast(row, when) for row in contrasts.values() for when in ("", "final_")
         }
         if sides and "better" not in sides:
-            what += ", and show no gain over the best baseline, which costs next to nothing"
+            what += ". For that, it shows no gain over the best baseline, which is nearly free"
         yield f"Its {counted(steps.height, 'prediction')} {what}."
 
     def _doubts(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
@@ -252,20 +258,37 @@ class Findings:
         leaders = {dataset: leader for dataset in ranked if (leader := view.leader(dataset))}
         if not leaders:
             return []
-        lowest = "; ".join(
-            f"{view.label(name)} {on(view, datasets)}"
-            for name, datasets in by_outcome(leaders).items()
-        )
-        sentences = [f"The lowest mean {view.loss_name} {self._when} is that of {lowest}."]
+        lowest = f"The lowest mean {view.loss_name} {self._when}"
+        if len(leaders) == 1:
+            placements = view.rankings[next(iter(leaders))].placements
+            losses = {n: each.loss for n, each in placements.items() if not each.stopped_early}
+            sentences = [
+                f"{lowest}{on_some(view, leaders)} is that of {self._first_few(losses, number)}."
+            ]
+        else:
+            sentences = [f"{lowest} is that of {self._on_their_datasets(leaders)}."]
         if len(set(leaders.values())) > 1 and (ranks := self._average_ranks()):
-            best = min(ranks.values())
-            names = listed(view.label(name) for name in ranks if ranks[name] == best)
-            sentences.insert(0, f"By average rank, the best is {names} ({best:.1f}).")
-        if shown := [d for d, leader in leaders.items() if self._beats_all(d, leader)]:
-            sentences.append(f"That lead over all the others is significant{on_some(view, shown)}.")
+            first = self._first_few(ranks, "{:.1f}".format)
+            sentences.insert(
+                0, f"The best learner differs by dataset. By average rank, it is {first}."
+            )
+        if shown := {d: leader for d, leader in leaders.items() if self._beats_all(d, leader)}:
+            sentences.append(
+                f"The lead over all others is significant for {self._on_their_datasets(shown)}."
+            )
         else:
             sentences.append("There is too little evidence that any learner beats all the others.")
         return [Finding([*sentences, *more])]
+
+    def _first_few(self, scores: Mapping[str, float], format: Callable[[float], str]) -> str:
+        """List the three learners with the lowest scores, each with its score."""
+        first = sorted(scores, key=scores.__getitem__)[:3]
+        return ", then ".join(f"{self._view.label(n)} ({format(scores[n])})" for n in first)
+
+    def _on_their_datasets(self, learners: Mapping[str, str]) -> str:
+        """List some datasets' learners, as in "a on x and y; b on z"."""
+        view, groups = self._view, by_outcome(learners)
+        return "; ".join(view.label(name) + on_some(view, groups[name]) for name in groups)
 
     def _average_ranks(self) -> dict[str, float]:
         """Return the average rank of each learner that finished on every dataset."""

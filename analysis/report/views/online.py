@@ -16,6 +16,7 @@ from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted, exponent, interval, number, per_cent
 from analysis.report.views import online_methods, verdict_findings
 from analysis.report.views.efficiency import Efficiency
+from analysis.report.views.phrases import by_outcome, on_some
 from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import SUMMARY_SCHEMA, Row
 from analysis.report.views.study_view import (
@@ -46,6 +47,14 @@ _SCHEMA = SUMMARY_SCHEMA | {
     "verdict_from": pl.Int64,
     "verdict_to": pl.Int64,
     **dict.fromkeys(["level", "level_low", "level_high"], pl.Float64),
+}
+_COMPARATORS = {
+    "hindsight": "the best model fitted in hindsight to the whole stream",
+    "cross-fitted": "the best model fitted in hindsight, and scored on held-out folds",
+    "in-sample": "a model fitted in hindsight to the whole stream",
+    "truth": "the true function",
+    "best-learner": "the best of the learners",
+    "online": "one of the learners",
 }
 _EFFICIENCY_NOTE = (
     "A baseline's curve comes from probes at doubling sizes. A learner is taken at its last step "
@@ -148,6 +157,12 @@ class _OnlineView(StudyView):
         )
         if self.grouped:
             results.methods.append(online_methods.GROUPS_PARAGRAPH)
+        if self.comparators:
+            kinds = dict.fromkeys(_COMPARATORS[self.rules[d].kind] for d in self.comparators)
+            results.scope += (
+                " Regret is a learner's loss, summed over the steps, less that of a comparator: "
+                f"{' or '.join(kinds)}."
+            )
         results.steps = self.steps.drop("query")
         results.on_request |= fits
         results.notes = self.verdicts.settling_notes()
@@ -352,12 +367,15 @@ class _OnlineView(StudyView):
         several = any(len(curve.loss) > 1 for curve in self.curves.values())
         shown = f": mean and range over {self.seed_noun}s" if several else ""
         title = f"Cumulative regret{shown} ({self.against})"
+        by_dataset = self._panels(to_line, with_comparator=False)
         panels = {
-            f"{self.panel_title(dataset)} vs {self.label(self.comparators[dataset])}": lines
-            for dataset, lines in self._panels(to_line, with_comparator=False).items()
-            if lines
+            self.panel_title(dataset): lines for dataset, lines in by_dataset.items() if lines
         }
-        note = "Lower is better, and a curve bends while its learner improves."
+        chosen = by_outcome(self.comparators)
+        which = "; ".join(f"{self.label(name)}{on_some(self, chosen[name])}" for name in chosen)
+        note = f"Lower is better, and a curve bends while it improves. The comparator is {which}."
+        if not self.online_comparators and chosen.keys() & set(self.learners):
+            note += " That is a fit in hindsight, and not the online learner of the same name."
         return plots.curves(Labels(title, "step", "regret", note), panels, self.styles, self.width)
 
     def _loss_figure(self) -> Layout:

@@ -13,10 +13,10 @@ from analysis.report.views.scores import Scores
 from analysis.stats.steps import QUESTION, partition
 
 _MAX_POINTS = 500
-_TARGET: Style = {"color": "#999999", "linestyle": "", "marker": "o", "markersize": 1.6}
+_TARGET: Style = {"color": "#000000", "linestyle": "", "marker": "o", "markersize": 1.8}
 _EXACT: Style = {"color": "#999999", "linestyle": "--", "linewidth": 0.7, "zorder": 1}
-_EARLY: Style = {"color": "#ffa90e", "linestyle": "", "marker": "x", "markersize": 2.4}
-_LATE: Style = {"color": "#0072b2", "linestyle": "", "marker": "o", "markersize": 2.4}
+_EARLY: Style = {"color": "#ffa90e", "linestyle": "", "marker": "x", "markersize": 3.0}
+_LATE: Style = {"color": "#0072b2", "linestyle": "", "marker": "o", "markersize": 3.0}
 
 
 def prediction_layouts(view: Scores) -> Layouts:

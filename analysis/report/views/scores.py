@@ -13,6 +13,7 @@ from analysis.report.figures.plots import Labels
 from analysis.report.figures.row_plots import Tile
 from analysis.report.figures.styles import Styles, styles
 from analysis.report.options import ReportOptions
+from analysis.report.prose import listed
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted
 from analysis.report.views.prompt_pairs import prompt_pairs
@@ -284,16 +285,21 @@ class Scores:
         return [(each.learner, each.against) for each in variants if each.prompt == prompt]
 
     def scope(self, what: str) -> str:
-        """Return the sentences that count the study's learners, datasets, seeds and predictions.
+        """Return the sentences that give the study's size, and say what the running mean is.
 
         `what` is a phrase for the study's length, such as "100 steps".
         """
         seeds = max(len(losses.seeds) for losses in self.loss_arrays)
         invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
+        learners = self.data.learners.items()
+        averages = [
+            self.label(n) for n, info in learners if info.is_baseline and info.use == "average"
+        ]
         return (
             f"The study has {counted(len(self.learners), 'learner')} on "
             f"{counted(len(self.datasets), 'dataset')}, "
             f"{what}, with {counted(seeds, self.seed_noun)}. "
             f"Invalid predictions: {invalid:,} of {self.steps.height:,}. "
-            "Brackets hold 95% intervals."
+            "Brackets hold 95% intervals. The running mean"
+            f"{f' ({listed(averages)})' if averages else ''} predicts the mean of the targets seen."
         )

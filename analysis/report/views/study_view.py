@@ -1,5 +1,6 @@
 """The base class of each study's report, with the tables and methods that all studies share."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
@@ -75,6 +76,8 @@ class StudyView(Scores):
             on_request |= calibration.on_request()
             emphasis = replace(emphasis, files_only=calibration.about_the_comparator())
         every = {name: self._finalise_table(table) for name, table in every.items() if table.rows}
+        if "usage" in every:
+            emphasis = replace(emphasis, page_tables=[*emphasis.page_tables, "usage"])
         if self.options.contrasts and "contrasts" in every:
             emphasis = replace(emphasis, requested_tables=["contrasts"])
 
@@ -117,13 +120,18 @@ class StudyView(Scores):
             placement = self.rankings[losses.dataset].placements.get(learner)
             return text + STOPPED_EARLY_MARK if placement and placement.stopped_early else text
 
-        note = "Below 1, a learner did better than the mean of the targets that it had seen."
+        def mean_ratio(learner: str) -> float:
+            ratios = [self.relative_losses.get((dataset, learner)) for dataset in self.datasets]
+            return sum(ratio.mean if ratio else math.inf for ratio in ratios)
+
+        rows = dict(zip(self.learners, self.grid(cell), strict=True))
+        note = "The lowest on average come first. Below 1, a learner did better than the mean."
         note += " Intervals are 95%." if has_intervals else " summary.csv has the intervals."
         if self.stopped_early_note:
             note += f" {STOPPED_EARLY_MARK} It stopped early or began late."
         return self.by_dataset(
             f"Mean {self.loss_name} {when}, as a multiple of the running mean's",
-            self.grid(cell),
+            [rows[name] for name in sorted(rows, key=mean_ratio)],
             note + self.invalid_note,
         )
 

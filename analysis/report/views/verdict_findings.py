@@ -3,7 +3,7 @@
 from collections import Counter
 
 from analysis.report.prose import Finding, listed
-from analysis.report.text import counted, exponent
+from analysis.report.text import exponent
 from analysis.report.views.findings import Progress
 from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
 from analysis.report.views.scores import Scores
@@ -49,12 +49,17 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     if clauses:
         steps = ranges.pop() if len(ranges) == 1 else "its later steps"
         sentences.append(f"Over {steps}, {'; '.join(clauses)}.")
+    if near := [dataset for dataset in own if verdicts.has_nearly_caught_up(dataset, learner)]:
+        comparator = _wording(view)["comparator"]
+        sentences.append(f"But it had nearly caught up with {comparator}{on_some(view, near)}.")
     if itself := [d for d in view.datasets if view.is_comparator(d, learner)]:
         sentences.append(f"It is the comparator{on_some(view, itself)}, and so has no regret.")
-    if flattered := [dataset for dataset, each in own.items() if _is_flattered(each)]:
+    if flattered := [
+        dataset for dataset, each in own.items() if _is_flattered(each) and dataset not in near
+    ]:
         doubts.append(
-            f"the rule by R² calls its regret sub-linear{on_some(view, flattered)}, "
-            "but a costly start is enough for that"
+            f"its cumulative regret bends like √t or ln t{on_some(view, flattered)}, which a "
+            "costly start is enough to cause"
         )
     return Progress(sentences, doubts)
 
@@ -86,33 +91,28 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
     judged = {k: v for k, v in verdicts.assessments.items() if k[1] in view.plotted_learners}
     if all(name in view.own_learners for _, name in judged):
         return []
-    words = [(name, each.judgement.verdict) for (_, name), each in judged.items()]
-    learning = Counter(name for name, verdict in words if verdict in _LEARNING)
+    words = {key: each.judgement.verdict for key, each in judged.items()}
+    near = {key for key in judged if verdicts.has_nearly_caught_up(*key)}
+    learning = Counter(key[1] for key in words if words[key] in _LEARNING or key in near)
     linear = Counter(
-        name for name, verdict in words if verdict == "linear" and name not in learning
+        name for (_, name), word in words.items() if word == "linear" and name not in learning
     )
-    neither = dict.fromkeys(name for name, _ in words if name not in learning + linear)
+    neither = dict.fromkeys(name for _, name in words if name not in learning + linear)
     wording, steps = _wording(view), verdicts.usual_range
     sentences = [f"No learner is shown to be {wording['improving']} over {steps}."]
     if learning:
-        has_flat = any(verdict == "flat" for _, verdict in words)
-        caught_up = f" or had caught up with {wording['comparator']}" if has_flat else ""
-        sentences = [
-            f"Over {steps}, these were {wording['improving']}{caught_up}: "
-            f"{with_counts(view, learning)}."
-        ]
+        what = f"were {wording['improving']}"
+        if near or "flat" in words.values():
+            how = "nearly or wholly " if near else ""
+            what += f", or had {how}caught up with {wording['comparator']}"
+        sentences = [f"Over {steps}, these {what}: {with_counts(view, learning)}."]
     if linear:
         sentences.append(
-            f"These were {wording['stalled']}, with linear regret: {with_counts(view, linear)}."
+            f"Regret was linear, which means {wording['stalled']}, for {with_counts(view, linear)}."
         )
     if itself := dict.fromkeys(map(view.label, view.online_comparators.values())):
         sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:
         names = listed(map(view.label, neither))
         sentences.append(f"For {names}, there is too little evidence to say.")
-    if flattered := sum(map(_is_flattered, judged.values())):
-        sentences.append(
-            f"The rule by R² calls {counted(flattered, 'curve')} sub-linear where the evidence "
-            "does not."
-        )
     return [Finding(sentences)]

@@ -9,7 +9,7 @@ import polars as pl
 
 from analysis.losses import LOSSES, Loss
 from analysis.report.figures import plots, row_plots
-from analysis.report.figures.marks import Layout
+from analysis.report.figures.marks import Layout, Side
 from analysis.report.figures.plots import Curve, Labels
 from analysis.report.figures.row_plots import RowEstimate, Tile
 from analysis.report.figures.styles import LABEL_COLOURS, VERDICT_STYLES
@@ -21,13 +21,15 @@ from analysis.stats.growth import log_binned_means
 from analysis.stats.histories import VERDICT_HISTORIES
 from analysis.stats.probes import MAX_PROBES_TO_SUGGEST, STREAMS_TO_SUGGEST, estimate_probes_needed
 from analysis.stats.regret import Assessment
-from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW, Judgement
+from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW, Judgement, verdict_of
 
 Grid = Callable[[Callable[[str, str], str]], list[list[str]]]
 """From the cell of a dataset and a learner, the rows of a table of learners by datasets."""
 _SHORT_WORDS = {"sublinear": "sublin", "inconclusive": "?"}
 _SHORT_LABELS = {"linear": "t", "sqrt": "√t", "log": "ln", "constant": "0"}
 _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN = -1.0, 2.0
+_NEAR_LEVEL = 0.1
+"""A learner whose level is shown to be under this has nearly caught up with the comparator."""
 _LEVEL = "the late excess loss as a share of the running mean's"
 
 
@@ -63,8 +65,16 @@ class Verdicts:
             text += f" {exponent(*judgement.exponent.finite())}"
         if level is not None:
             text += f" at {per_cent(level)}"
+        if self.has_nearly_caught_up(dataset, learner):
+            text += ", nearly caught up"
         covered = steps_covered(judgement)
         return text if covered == self.usual_range else f"{text}, {covered}"
+
+    def has_nearly_caught_up(self, dataset: str, learner: str) -> bool:
+        """Return True if a verdict is inconclusive, but little excess loss is left to lose."""
+        high = self._regrets.rows[dataset, learner].get("level_high")
+        is_open = self.word(dataset, learner) == "inconclusive"
+        return is_open and high is not None and high < _NEAR_LEVEL
 
     def word(self, dataset: str, learner: str) -> str:
         """Return a learner's verdict on a dataset as one word."""
@@ -124,16 +134,29 @@ class Verdicts:
         return self._view.by_dataset(
             f"Verdict on regret over {self.usual_range}, with α and the level ({self._against})",
             rows,
-            "Over those steps, the excess loss of one prediction goes as t to the power α − 1. So "
-            "α is 1 for a learner that has stopped improving, and it is not the slope of the "
-            "cumulative curve. The excess is over what the comparator would lose with unlimited "
-            f"data. The verdict is sublinear if α's whole 95% interval is below {SUBLINEAR_BELOW}, "
-            f"linear if it is above {LINEAR_ABOVE}, and slow if both. It is flat if the late "
-            f"excess is zero, negative or mere rounding. {source} After “at” is the level: the "
-            "excess over the comparator itself in the last half of the steps, as a share of the "
-            f"running mean's.{self._view.invalid_note}",
+            "The excess is a learner's loss over what the comparator would lose with unlimited "
+            "data. Over those steps it goes as t to the power α − 1, so α is 1 for a learner that "
+            "has stopped improving, and lower is faster. The verdict is sublinear (improving) if "
+            f"α's whole 95% interval is below {SUBLINEAR_BELOW}, linear (improving little or not "
+            f"at all) if it is above {LINEAR_ABOVE}, and slow if both. It is flat (caught up) if "
+            "the late excess is zero, negative or mere rounding. "
+            f"{source}{self._exceptions_note()} After “at” is the level: the excess over the "
+            "comparator itself in the last half of the steps, as a share of the running mean's."
+            + self._view.invalid_note,
             is_coloured=True,
         )
+
+    def _exceptions_note(self) -> str:
+        """Return sentences on those unusual kinds of cell that the verdict table has."""
+        note, judgements = "", [each.judgement for each in self.assessments.values()]
+        if any(each.exponent and None in each.exponent.finite()[1:] for each in judgements):
+            note += " An interval with < or > is open at its other end."
+        if any(
+            each.verdict not in ("flat", verdict_of(each.exponent, flat=False))
+            for each in judgements
+        ):
+            note += " A word that the run's own regret contradicts is changed to inconclusive."
+        return note
 
     def settling_notes(self) -> list[str]:
         """Return a note on the cost of `settle` for each language model that could use it.
@@ -174,7 +197,8 @@ class Verdicts:
         settle = self._view.options.spell_option("settle", max_needed)
         return (
             f"{name} has {counted(len(still_open), 'open verdict')}. {settle} "
-            f"may settle that, and comes to at most about {', '.join(about)}."
+            "asks it further questions, which may show whether it is still improving. That comes "
+            f"to at most about {', '.join(about)}."
         )
 
     def figure(self) -> Layout:
@@ -189,10 +213,11 @@ class Verdicts:
             value, low, high = alpha or (None, None, None)
             ends += [end for end in alpha.finite() if end is not None] if alpha else []
             instead: str = "" if alpha else verdict
+            side: Side = "left" if verdict == "flat" else "center"
             if alpha and alpha.high < _LOWEST_ALPHA_DRAWN:
-                instead = f"← {verdict}"
+                instead, side = f"← {verdict}", "left"
             elif alpha and alpha.low > _HIGHEST_ALPHA_DRAWN:
-                instead = f"{verdict} →"
+                instead, side = f"{verdict} →", "right"
             panels[dataset][name] = RowEstimate(
                 value,
                 low,
@@ -200,13 +225,14 @@ class Verdicts:
                 VERDICT_STYLES[verdict],
                 beside=NOTHING if level is None else per_cent(level),
                 instead=instead,
+                side=side,
             )
         scale = plots.scale_around("α", np.clip(ends, _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN))
         scale = scale._replace(names=[(0, "0"), (0.5, "½"), (1, "1")])
         drawn = [row.style for rows in panels.values() for row in rows.values() if not row.instead]
         labels = Labels(
             f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
-            note="Regret grows as t^α, and each line is a 95% interval of α. At 1 a learner is not "
+            note="Each line is a 95% interval of α, as in the verdict table. At 1 a learner is not "
             "gaining on the comparator, and further left it gains faster. The level, on the "
             f"right, is {_LEVEL}: at 0% a learner matches the comparator, and at 100% the running "
             "mean.",
@@ -244,9 +270,11 @@ class Verdicts:
                 probed = probed[probed[:, 1] > 0] if (probed[:, 1] > 0).any() else None
             if probed is not None or (y > 0).any():
                 panels[dataset][name] = Curve(x, np.where(y > 0, y, np.nan), bold=probed)
-        shown = ": the steps, and in bold the probes" if "probes" in self._evidence else ""
-        title = f"Excess loss{shown}. Its slope is α − 1 ({self._against})"
-        labels = Labels(title, "examples seen", "excess loss")
+        note = "A learner with probes has a firm line for them, and a faint one for its steps."
+        title = f"Excess loss. Its slope is α − 1 ({self._against})"
+        labels = Labels(
+            title, "examples seen", "excess loss", note if "probes" in self._evidence else ""
+        )
         titled = {view.panel_title(name): view.labelled(lines) for name, lines in panels.items()}
         return plots.curves(labels, titled, view.styles, view.width, log=True)
 

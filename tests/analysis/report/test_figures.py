@@ -144,5 +144,5 @@ def test_a_tile_of_the_growth_figure_has_the_colour_of_its_word(online):
         for mark in panel.marks
         for x, y in zip(mark.x, mark.y, strict=True)
     }
-    assert colours == {(x, y): LABEL_COLOURS[word] for x, y, word in panel.texts}
+    assert colours == {(x, y): LABEL_COLOURS[word] for x, y, word, _ in panel.texts}
     assert len(set(colours.values())) > 1

@@ -52,14 +52,14 @@ def known(tmp_path_factory):
     [
         ("exact", r"^exact beats the running mean on original1, with 0\.00"),
         ("exact", r"Over all steps, it beats the best baseline \(knn_v5\), with 0\.00"),
-        ("exact", r"quickest baseline needs over 60 examples \(knn_v5\)"),
+        ("exact", r"after 60 examples is knn_v5, with over 60 examples"),
         ("exact", r"Over steps 15 to 60, it had caught up with the comparator \(flat regret"),
         ("improving", r"it was still improving \(sublinear regret, α 0\.50 \["),
         ("improving", r"doubling the examples took away about 29% of its excess loss"),
         ("crawling", r"it was still improving, but slowly \(slow regret, α 0\.85 \["),
         ("stuck", r"^stuck is worse than the running mean on original1, with (19|20)\.\d \["),
         ("stuck", r"it is worse than the best baseline \(knn_v5\)"),
-        ("stuck", r"quickest baseline needs at most 15 examples"),
+        ("stuck", r"knn_v5, with at most 15 examples"),
         ("stuck", r"it was improving little or not at all \(linear regret, α 1\.00 \["),
         ("meanish", r"^meanish has 1\.00 \[.*\] times .* with too little evidence of a gap"),
     ],
@@ -72,8 +72,8 @@ def test_the_users_learners_come_first_and_then_who_learns_and_who_is_best(known
     assert [each.learner for each in known.found[:5]] == [name for name, _ in OWN]
     learning, best, mean = (each.text for each in known.found[5:])
     assert "comparator: exact, improving, crawling and knn_v5." in learning
-    assert "linear regret: stuck, meanish, linear, average and last." in learning
-    assert "is that of exact on original1. That lead over all the others is significant" in best
+    assert "not at all, for stuck, meanish, linear, average and last." in learning
+    assert re.search(r"is that of exact \(.*\), then .* is significant for exact\.", best)
     assert "These beat the running mean: exact, improving, linear and knn_v5." in mean
     assert "These are worse than it: crawling, stuck and last." in mean
 
@@ -85,7 +85,7 @@ def test_baselines_alone_are_counted_by_dataset():
     )
     learning, best, mean = results.findings[:3]
     assert "comparator: linear on 1 of the 2 datasets." in learning
-    assert "linear regret: last on both datasets." in learning
+    assert "not at all, for last on both datasets." in learning
     assert "is that of linear on both datasets." in best
     assert "These beat the running mean: linear on both datasets." in mean
 
@@ -94,10 +94,10 @@ def test_a_model_that_is_worse_than_the_mean_is_called_so_beside_its_cost(ask, s
     server.respond = lambda seen: seen.reply("no" if seen.examples == 3 else "1000")
     results = ask("m=mistral:m", learners="average", steps=20, seeds=3, **PAID)
     finding = results.findings[0]
-    assert finding.startswith("m is worse than the running mean on original1")
+    assert finding.startswith("The language model m is worse than the running mean on original1")
     assert "the best baseline is the running mean." in finding
     cost = results.steps["cost"].sum()
-    assert f"Its 60 predictions cost about ${cost:.2g}, and show no gain over the best" in finding
+    assert f"Its 60 predictions cost about ${cost:.2g}. For that, it shows no gain" in finding
     assert "Note that 3 of its 60 answers held no usable number" in finding
 
 
@@ -136,17 +136,32 @@ def test_against_an_online_comparator_a_verdict_is_of_the_gap_and_not_of_learnin
     assert "No learner is shown to be gaining on improving" in results.findings[2]
 
 
+def test_an_open_verdict_with_almost_no_excess_loss_counts_as_nearly_caught_up():
+    noisy = ("close", lambda history, query: truth(query[0]) + (query[0] % 1) ** 9)
+    results = study(learners=[noisy, "last"], steps=24, seeds=3, comparator="truth", probes=0)
+    assert "too little evidence to say" in about(results, "close")
+    assert "But it had nearly caught up with the comparator." in about(results, "close")
+    assert "nearly or wholly caught up with the comparator: close." in results.findings[1]
+
+
+def test_a_leader_is_named_with_its_runners_up_and_only_for_its_own_datasets():
+    settings = {"datasets": "friedman2,original1", "sizes": [50, 100], "seeds": 6, "queries": 30}
+    best = study(regret.Plateau, learners="poly,knn_v5,last", **settings).findings[1]
+    assert "By average rank, it is poly (1.5), then knn_v5 (1.5), then last (3.0)." in best
+    assert "is significant for poly on friedman2; knn_v5 on original1." in best
+
+
 def test_a_costly_start_that_earns_the_papers_label_is_doubted():
     stalled = with_error(lambda n: 300 if n < 6 else 5)
     results = study(learners=[("stalled", stalled)], steps=40, seeds=2, comparator="truth")
     assert "improving little or not at all" in about(results, "stalled")
-    assert "the rule by R² calls its regret sub-linear" in about(results, "stalled")
+    assert "its cumulative regret bends like √t or ln t" in about(results, "stalled")
 
 
 def test_a_model_with_no_usable_answers_or_few_is_not_judged(ask, server):
     server.respond = lambda seen: seen.reply("no")
     finding = ask("m=compatible:m", steps=4).findings[0]
-    assert finding.startswith("m cannot be compared with the running mean.")
+    assert finding.startswith("The language model m cannot be compared with the running mean.")
     assert "4 of its 4 answers held no usable number, which is too many to judge it" in finding
     server.respond = lambda seen: error(401, "Bad key") if seen.examples > 2 else None
     finding = ask("m=compatible:other", concurrency=1).findings[0]
@@ -156,9 +171,9 @@ def test_a_model_with_no_usable_answers_or_few_is_not_judged(ask, server):
 def test_a_better_prompt_is_named_only_when_its_test_shows_it(ask, server):
     server.respond = lambda seen: seen.reply("50" if "Original" in seen.prompt else "500")
     results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=6)
-    assert "With this prompt it beats m." in about(results, "m+named")
+    assert "It has the prompt “named”, and beats m." in about(results, "m+named")
     results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=1)
-    assert "With this prompt it is not shown to be better or worse" in about(results, "m+named")
+    assert "“named”, and is not shown to be better or worse" in about(results, "m+named")
 
 
 def test_a_plateau_says_who_still_improves_and_how_fast():
@@ -180,7 +195,7 @@ def test_the_baseline_that_matches_soonest_is_named_though_another_is_the_best()
     learners = [("mine", with_error(lambda n: 4)), "linear", "svm"]
     results = study(regret.Plateau, learners=learners, sizes=[20, 1000], seeds=3, queries=50)
     assert "the best baseline (linear)" in about(results, "mine")
-    assert "examples (svm)." in about(results, "mine")
+    assert "is svm, with about" in about(results, "mine")
 
 
 def test_a_table_that_gives_its_target_away_is_the_first_finding():
