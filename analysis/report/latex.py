@@ -74,8 +74,14 @@ def escaped(text: str) -> str:
 
 
 def paragraph(text: str) -> str:
-    """Escape running text for LaTeX, and allow line breaks at the punctuation in long names."""
-    return re.sub(r"([:/+,]|{-}|\\_)(?! )(?!\d{3}\b)", r"\1\\allowbreak{}", escaped(text))
+    r"""Escape running text for LaTeX. A long name may break at its punctuation, and nowhere else.
+
+    >>> print(paragraph("the best: random_forest"))
+    the best: \mbox{}random\_\allowbreak{}forest
+    """
+    # LaTeX does not hyphenate a word that a box touches.
+    unhyphenated = re.sub(r"(?<= )(?=[A-Za-z]{5,}(?:\\_|[:/+]\w))", r"\\mbox{}", escaped(text))
+    return re.sub(r"([:/+,]|{-}|\\_)(?! )(?!\d{3}\b)", r"\1\\allowbreak{}", unhyphenated)
 
 
 def listing(lines: Sequence[str]) -> str:

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
 WidthName = Literal["column", "page"]
-_EMS_PER_CHARACTER = 0.6
+_EMS_PER_CHARACTER = 0.5
 
 
 class Width(NamedTuple):
@@ -32,7 +32,7 @@ class Width(NamedTuple):
 
 WIDTHS: dict[WidthName, Width] = {
     # ACL's 7.7 cm is the narrowest column in common use.
-    "column": Width(table=218, figure=218, font=7.1, name_length=22),
+    "column": Width(table=218, figure=218, font=7.8, name_length=22),
     # A figure is 5.5 inches wide. Scaled to the article class's 345 points, its text is still 7 pt.
-    "page": Width(table=345, figure=396, font=8.1, name_length=28),
+    "page": Width(table=345, figure=396, font=8.8, name_length=28),
 }

@@ -58,6 +58,8 @@ def _settings(layout: Layout) -> AbstractContextManager[None]:
         {
             "text.parse_math": False,
             "text.usetex": False,
+            # This serif suits a paper, and goes into a PDF much faster than the default.
+            "font.family": ["STIXGeneral", "DejaVu Sans"],
             "font.size": layout.width.font,
             "figure.titlesize": "medium",
             "axes.spines.top": False,
@@ -86,11 +88,11 @@ def draw(layout: Layout) -> Figure:
 
     with _settings(layout):
         figure = PaperFigure(figsize=tuple(size / POINTS_PER_INCH), dpi=200, layout="constrained")
-        figure.suptitle("\n".join(title))
+        figure.suptitle("\n".join(title), linespacing=1)
         cells = figure.add_gridspec(max(layout.rows, 1), layout.columns)
         for place, (panel, heading) in enumerate(zip(layout.panels, panel_titles, strict=True)):
             ax = figure.add_subplot(cells[place])
-            ax.set_title("\n".join(heading), loc="left")
+            ax.set_title("\n".join(heading), loc="left", linespacing=1)
             _draw_panel(ax, panel, layout, place)
         if names:
             figure.legend(

@@ -62,6 +62,9 @@ class FigureSpec:
         quiet, png, pdf = warnings.catch_warnings(action="ignore"), io.BytesIO(), io.BytesIO()
         with matplotlib.style.context("default"), quiet:
             figure = self.figure()
+            for axis in (axis for ax in figure.axes for axis in (ax.xaxis, ax.yaxis)):
+                if not axis.get_label_text():  # To place even an empty label, ticks are measured.
+                    axis.set_label_coords(0.5, 0.5)
             # The panels are arranged once, and not again for each file.
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)

@@ -111,7 +111,9 @@ def _tabular(arrangement: _Arrangement, rows: list[int], block: Block) -> list[s
         if heading:
             text = _wrapped(_cell(heading), sum(block.values()), r"\raggedright\itshape", "t")
             lines.append(rf"\multicolumn{{{len(block)}}}{{@{{}}l}}{{{text}}} \\")
-        lines += [line(cells.rows[at], "t") for at in group]
+        for row in (cells.rows[at] for at in group):
+            is_wrapped = any(_length(row[column]) > room for column, room in block.items())
+            lines += [line(row, "t"), *([r"\addlinespace[2pt]"] if is_wrapped else [])]
     return [*lines, r"\bottomrule", r"\end{tabular}\par\medskip"]
 
 
