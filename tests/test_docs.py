@@ -1,6 +1,7 @@
 """Every command and code block in the docs runs, with all providers at a loopback server."""
 
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -14,8 +15,9 @@ from regret.cli.commands import regret as cli
 from regret.config.providers import PROVIDERS
 from tests.conftest import ROOT
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-BLOCK = re.compile(r"^```(sh|python|toml|csv|latex|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+MANUAL = sorted((ROOT / "docs").glob("*.md"))
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *MANUAL]
+BLOCK = re.compile(r"^```(sh|bash|python|toml|csv|latex|text)\n(.*?)^```", re.DOTALL | re.MULTILINE)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -25,7 +27,19 @@ def test_every_link_in_the_docs_has_a_target(page):
         assert target.exists()
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[,']", "", h).lower().replace(" ", "-") for h in headings]
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_generated_reference_is_current():
+    pages = runpy.run_path(str(ROOT / "tools" / "generate_reference.py"))["pages"]()
+    for path, text in pages.items():
+        assert path.read_text("utf-8") == text, "Run `python tools/generate_reference.py`."
+
+
+@pytest.mark.parametrize("contents", ["README.md", "docs/index.md", "zensical.toml"])
+def test_every_page_is_in_each_table_of_contents(contents):
+    listed = set(re.findall(r"[\w-]+\.md", (ROOT / contents).read_text("utf-8")))
+    assert {page.name for page in MANUAL} - listed - {"index.md"} == set()
 
 
 @pytest.mark.slow
@@ -59,7 +73,9 @@ def test_every_example_in_the_docs_runs(page, server, monkeypatch):
             for line in re.findall(r"^\(cd .*", code, re.MULTILINE):
                 assert subprocess.run(line, shell=True, stdin=subprocess.DEVNULL).returncode == 0
             for line in re.findall(r"(?:^regret |python -m regret\.)(.*)", code, re.MULTILINE):
-                done = CliRunner().invoke(cli, shlex.split(line), catch_exceptions=False)
+                # A `bash` block is too slow for CI, so only its options are checked.
+                arguments = shlex.split(line) + (["--dry-run"] if language == "bash" else [])
+                done = CliRunner().invoke(cli, arguments, catch_exceptions=False)
                 assert done.exit_code == 0, f"{line}\n{done.output}"
                 printed += done.stdout
     assert all(sample in printed for sample in samples)
