@@ -31,7 +31,7 @@ FROM_PYTHON = " From Python, "
 OPTIONS_INTRODUCTION = """\
 # Commands and options
 
-`regret COMMAND --help` shows the same texts. Each option is also a keyword argument in the
+`regret COMMAND --help` shows the same texts. Nearly every option is also a keyword argument in the
 [Python API](api.md) and a key in a [study file](regret.md#study-files). That name is shown in
 brackets, with its type and default.
 
