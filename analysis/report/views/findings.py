@@ -4,7 +4,7 @@ A finding says "beats" or "is worse" only where an interval in the report shows 
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -21,6 +21,8 @@ from analysis.stats.loss_array import LossArray, average_rank
 from analysis.stats.steps import total
 
 Side = Literal["better", "worse", "open"]
+_LARGE_CHANGE = 1.5
+"""A ratio of losses is given again for the later half of a run if it changes by this factor."""
 
 
 class Progress(NamedTuple):
@@ -45,6 +47,12 @@ def _side_of_contrast(row: Row, prefix: str = "") -> Side:
 def _by_side(sides: Mapping[str, Side]) -> list[tuple[Side, list[str]]]:
     """Group datasets by the outcome of a comparison, with the open ones last."""
     return sorted(by_outcome(sides).items(), key=lambda item: item[0] == "open")
+
+
+def _ratios(values: Iterable[float]) -> str:
+    """Format one ratio for each of some datasets, as their range."""
+    texts = list(dict.fromkeys(map(number, sorted(values))))
+    return texts[0] if len(texts) == 1 else f"{span(texts)} (by dataset)"
 
 
 def _clause(side: Side, other: str, where: str, ratio: str = "", loss: str = "loss") -> str:
@@ -108,7 +116,7 @@ class Findings:
         clauses = []
         sides = {dataset: _side(ratio.low, ratio.high, of=1) for dataset, ratio in ratios.items()}
         for side, datasets in _by_side(sides):
-            size = span(map(number, sorted(ratios[dataset].mean for dataset in datasets)))
+            size = _ratios(ratios[dataset].mean for dataset in datasets)
             if len(datasets) == 1:
                 size = interval(*ratios[datasets[0]][:3])
             where = f" {on(view, datasets)}"
@@ -132,7 +140,7 @@ class Findings:
             names = {view.label(rows[dataset]["against"]) for dataset in datasets}
             other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
             ratios = [_loss_ratio(self._losses[dataset], rows[dataset]) for dataset in datasets]
-            size = span(map(number, sorted(ratios))) if np.isfinite(ratios).all() else ""
+            size = _ratios(ratios) if np.isfinite(ratios).all() else ""
             clauses.append(_clause(side, other, on_some(view, datasets), size))
         if clauses:
             yield f"{self._when.capitalize()}, it {'. It '.join(clauses)}."
@@ -218,6 +226,16 @@ class Findings:
                 f"it {how} the best baseline on every {view.seed_noun}{on_some(view, few)}, but "
                 f"more {view.seed_noun}s are needed to show that"
             )
+        late = {d: _loss_ratio(self._losses[d], row, late=True) for d, row in contrasts.items()}
+        for dataset, row in contrasts.items():
+            whole = _loss_ratio(self._losses[dataset], row)
+            if not max(whole, late[dataset]) > _LARGE_CHANGE * min(whole, late[dataset]):
+                del late[dataset]
+        if late and np.isfinite(list(late.values())).all():
+            yield (
+                f"in the later half of the run, it has {_ratios(late.values())} times the loss of "
+                f"the best baseline{on_some(view, late)}"
+            )
         for side, verb in [("better", "beats"), ("worse", "is worse than")]:
             if turned := [
                 dataset
@@ -243,7 +261,8 @@ class Findings:
             counts.get(_side(ratio.low, ratio.high, of=1), Counter())[name] += 1
         sentences = ["No learner is shown to beat the running mean."]
         if counts["better"]:
-            sentences = [f"These beat the running mean: {with_counts(view, counts['better'])}."]
+            names = with_counts(view, counts["better"])
+            sentences = [f"These have learnt enough to beat the running mean: {names}."]
         if counts["worse"]:
             sentences.append(f"These are worse than it: {with_counts(view, counts['worse'])}.")
         return [Finding(sentences)]
@@ -269,9 +288,12 @@ class Findings:
             sentences = [f"{lowest} is that of {self._on_their_datasets(leaders)}."]
         if len(set(leaders.values())) > 1 and (ranks := self._average_ranks()):
             first = self._first_few(ranks, "{:.1f}".format)
-            sentences.insert(
-                0, f"The best learner differs by dataset. By average rank, it is {first}."
-            )
+            main = f"The best learner differs by dataset. By average rank, it is {first}."
+            wins, top = Counter(leaders.values()), min(ranks, key=ranks.__getitem__)
+            winner, count = wins.most_common(1)[0]
+            if count > wins[top]:
+                main += f" But {view.label(winner)} wins the most datasets, {count}."
+            sentences.insert(0, main)
         if shown := {d: leader for d, leader in leaders.items() if self._beats_all(d, leader)}:
             sentences.append(
                 f"The lead over all others is significant for {self._on_their_datasets(shown)}."
@@ -306,10 +328,15 @@ class Findings:
         return all(row and _side_of_contrast(row) == "worse" for row in rows)
 
 
-def _loss_ratio(losses: LossArray, contrast: Row) -> float:
-    """Return a learner's loss over its rival's, with the seeds weighed as the contrast has them."""
+def _loss_ratio(losses: LossArray, contrast: Row, *, late: bool = False) -> float:
+    """Return a learner's loss over its rival's, with the seeds weighed as the contrast has them.
+
+    With `late`, only the later half of the predictions that they share counts.
+    """
     own, other = losses.loss[contrast["learner"]], losses.loss[contrast["against"]]
     shared, scale = ~np.isnan(own - other), losses.scale(own - other)
+    if late:
+        shared &= losses.step_index >= np.median(losses.step_index[shared])
     of_other = (other / scale)[shared].mean()
     is_exact = of_other < RELATIVE_FLOAT_ERROR
     return np.inf if is_exact else float((own / scale)[shared].mean() / of_other)

@@ -90,9 +90,9 @@ class StudyView(Scores):
             found=[
                 *data_warnings(self),
                 *findings.of_own_learners(progress_of),
-                *overview,
-                *findings.of_the_best(more_on_the_best),
                 *findings.of_the_mean(),
+                *findings.of_the_best(more_on_the_best),
+                *overview,
             ],
             steps=self.steps,
             summary=summary,

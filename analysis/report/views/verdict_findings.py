@@ -106,6 +106,7 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
             how = "nearly or wholly " if near else ""
             what += f", or had {how}caught up with {wording['comparator']}"
         sentences = [f"Over {steps}, these {what}: {with_counts(view, learning)}."]
+        sentences.append("A learner may be improving and still be poor, or the reverse.")
     if linear:
         sentences.append(
             f"Regret was linear, which means {wording['stalled']}, for {with_counts(view, linear)}."

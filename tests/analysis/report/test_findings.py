@@ -70,11 +70,14 @@ def test_a_learners_finding_says_what_is_true_of_it(known, name, pattern):
 
 def test_the_users_learners_come_first_and_then_who_learns_and_who_is_best(known):
     assert [each.learner for each in known.found[:5]] == [name for name, _ in OWN]
-    learning, best, mean = (each.text for each in known.found[5:])
+    mean, best, learning = (each.text for each in known.found[5:])
     assert "comparator: exact, improving, crawling and knn_v5." in learning
     assert "not at all, for stuck, meanish, linear, average and last." in learning
     assert re.search(r"is that of exact \(.*\), then .* is significant for exact\.", best)
-    assert "These beat the running mean: exact, improving, linear and knn_v5." in mean
+    assert (
+        "These have learnt enough to beat the running mean: exact, improving, linear and knn_v5."
+        in mean
+    )
     assert "These are worse than it: crawling, stuck and last." in mean
 
 
@@ -83,11 +86,11 @@ def test_baselines_alone_are_counted_by_dataset():
     results = study(
         learners="linear,last", datasets=datasets, steps=80, seeds=3, comparator="truth"
     )
-    learning, best, mean = results.findings[:3]
+    mean, best, learning = results.findings[:3]
     assert "comparator: linear on 1 of the 2 datasets." in learning
     assert "not at all, for last on both datasets." in learning
     assert "is that of linear on both datasets." in best
-    assert "These beat the running mean: linear on both datasets." in mean
+    assert "These have learnt enough to beat the running mean: linear on both datasets." in mean
 
 
 def test_a_model_that_is_worse_than_the_mean_is_called_so_beside_its_cost(ask, server):
@@ -125,6 +128,7 @@ def test_a_slow_starter_that_ends_ahead_is_said_to():
     settings = {"steps": 40, "seeds": 6, "comparator": "truth", "probes": 1600, "workers": 1}
     results = study(learners=[("late", late), "linear"], **settings)
     assert "it is worse than the best baseline (linear)" in about(results, "late")
+    assert "in the later half of the run, it has 0.000" in about(results, "late")
     assert "at the last step, probes show that it beats the best baseline" in about(results, "late")
 
 
@@ -133,7 +137,7 @@ def test_against_an_online_comparator_a_verdict_is_of_the_gap_and_not_of_learnin
     results = study(learners=[OWN[1], behind, "last"], steps=40, seeds=3, comparator="best-learner")
     assert "It is the comparator, and so has no regret." in about(results, "improving")
     assert "it was gaining little or nothing on improving (linear" in about(results, "behind")
-    assert "No learner is shown to be gaining on improving" in results.findings[2]
+    assert "No learner is shown to be gaining on improving" in results.findings[-2]
 
 
 def test_an_open_verdict_with_almost_no_excess_loss_counts_as_nearly_caught_up():
@@ -141,7 +145,7 @@ def test_an_open_verdict_with_almost_no_excess_loss_counts_as_nearly_caught_up()
     results = study(learners=[noisy, "last"], steps=24, seeds=3, comparator="truth", probes=0)
     assert "too little evidence to say" in about(results, "close")
     assert "But it had nearly caught up with the comparator." in about(results, "close")
-    assert "nearly or wholly caught up with the comparator: close." in results.findings[1]
+    assert "nearly or wholly caught up with the comparator: close." in results.findings[-2]
 
 
 def test_a_leader_is_named_with_its_runners_up_and_only_for_its_own_datasets():
@@ -149,6 +153,17 @@ def test_a_leader_is_named_with_its_runners_up_and_only_for_its_own_datasets():
     best = study(regret.Plateau, learners="poly,knn_v5,last", **settings).findings[1]
     assert "By average rank, it is poly (1.5), then knn_v5 (1.5), then last (3.0)." in best
     assert "is significant for poly on friedman2; knn_v5 on original1." in best
+
+
+def test_a_learner_that_wins_most_datasets_is_named_beside_the_best_by_rank():
+    def wrong_by(on_one_feature, on_several):
+        return lambda history, query: 1e5 * (on_one_feature if len(query) == 1 else on_several)
+
+    sizes = {"uneven": (9, 1), "steady": (2, 2), "c": (3, 3), "d": (4, 4), "e": (5, 5)}
+    learners = [(name, wrong_by(*size)) for name, size in sizes.items()]
+    best = study(learners=learners, datasets="original1,friedman2,friedman3", steps=3).findings[-2]
+    assert "it is steady (1.7), then uneven (2.3)" in best
+    assert "But uneven wins the most datasets, 2." in best
 
 
 def test_a_costly_start_that_earns_the_papers_label_is_doubted():
@@ -186,7 +201,7 @@ def test_a_plateau_says_who_still_improves_and_how_fast():
         results, "improving"
     )
     assert "it had levelled off, from 20 examples on" in about(results, "level")
-    assert "These were still improving with more examples: improving" in results.findings[2]
+    assert "These were still improving with more examples: improving" in results.findings[4]
     assert "At the largest size, the lowest is that of improving." in results.findings[3]
 
 
