@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
+from scipy.signal import lfilter
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.linear_model import LinearRegression
 from sklearn.neighbors import KNeighborsRegressor
@@ -88,6 +89,21 @@ class Commits(RegressorMixin, BaseEstimator):
         return X[:, self.feature_]
 
 
+class FrozenWithResidual(Frozen):
+    """`Frozen`, plus its residual on the latest example. It uses both ends of its history."""
+
+    def fit(self, X, y):
+        super().fit(X, y)
+        self.weights_[0] += y[-1] - self.predict(X[-1:])[0]
+        return self
+
+
+def correlated_table(rows, seed):
+    """Generate `sum_table`, but with noise that carries over by half from row to row."""
+    X, y = sum_table(rows, seed)
+    return X, X.sum(axis=1) + lfilter([1], [1, -0.5], y - X.sum(axis=1))
+
+
 def sum_table(rows, seed):
     """Generate independent rows of five normal features, whose target is their sum plus noise."""
     rng = np.random.RandomState(seed)
@@ -129,7 +145,7 @@ class Known:
 
     title: str
     exponent: float | None
-    """This is None for a learner that is only known to learn."""
+    """This is None if all that is known is whether the learner learns."""
     settings: dict
     table: Callable[[int, int], tuple] | None = None
     runs: int = field(default=100, kw_only=True)
@@ -161,6 +177,7 @@ def _ordered(kind):
 
 
 _SQUARED = {"loss": "squared"}
+_UNFINISHED_DRIFT = {"drift": "gradual", "drift_at": 150, "drift_width": 300}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
 NOT_LEARNING = [
@@ -169,6 +186,17 @@ NOT_LEARNING = [
         "frozen, shuffled table", 1, _one(_FROZEN, 500, "linear", shuffle=True), sum_table, runs=40
     ),
     Known("frozen, table, no probes", 1, _one(_FROZEN, 500, "linear", probes=0), sum_table),
+    Known(
+        "frozen with its latest residual, table",
+        1,
+        _one(("frozen", FrozenWithResidual(10)), 400, "linear"),
+        correlated_table,
+    ),
+    Known(
+        "last, during a gradual drift",
+        None,
+        _one("last", 300, "truth", datasets="regression_ni22", **_UNFINISHED_DRIFT),
+    ),
     Known("average, season of 24", 1, _one("average", 100, "linear", **_SQUARED), _season(24)),
     Known("average, season of 365", 1, _one("average", 1460, "linear", **_SQUARED), _season(365)),
     Known("average, season of 4", 1, _one("average", 100, "linear", **_SQUARED), _season(4)),

@@ -9,7 +9,7 @@ import polars as pl
 from streams.columns import parse_plain_numbers
 from streams.errors import InputError, setting
 from streams.sheet import Sheet
-from streams.stream import Floats
+from streams.stream import Floats, Ints
 
 ALL_REAL = "all"
 """The value of the `real` option that accepts every number."""
@@ -46,7 +46,7 @@ def _likely_codes(values: Floats) -> list[float]:
     >>> _likely_codes(np.array([3, 5, -200, 8, 11, 4, 15, -200, 7.0]))
     [-200.0]
     """
-    distinct, counts = np.unique(values, return_counts=True)
+    distinct, counts = _distinct(values)
     if len(distinct) < 3:
         return []
     inner = distinct[1:-1]  # There may be a code at each end.
@@ -73,3 +73,17 @@ def _likely_codes(values: Floats) -> list[float]:
         if is_code:
             codes.append(value)
     return codes
+
+
+def _distinct(values: Floats) -> tuple[Floats, Ints]:
+    """Return the sorted values and their counts. Those that differ by rounding count as one.
+
+    >>> _distinct(np.cos(np.arange(8) * np.pi / 2))[1].tolist()
+    [2, 4, 2]
+    """
+    distinct, counts = np.unique(values, return_counts=True)
+    if len(distinct) < 3:
+        return distinct, counts
+    size = np.sort(abs(distinct))[-2]  # The largest may be a code, such as 1e30.
+    firsts = np.flatnonzero(np.diff(distinct, prepend=-np.inf) > 1e-12 * size)
+    return distinct[firsts], np.add.reduceat(counts, firsts)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from analysis.stats.verdict import SUBLINEAR_BELOW, Judgement
+from analysis.stats.verdict import LINEAR_ABOVE, SUBLINEAR_BELOW, Judgement
 
 _MIN_SHARE_OF_EXCESS = 0.25
 """Growing regret needs an excess over the comparator of this share of that over its limit."""
@@ -28,6 +28,7 @@ def choose_judgement(steps: Judgement, probes: Judgement | None, *, is_table: bo
     Probes normally win. On a table, the steps win in two cases. They may show flat regret, from
     more rows than were probed. Or they may show regret growing at least linearly where the probes
     show learning: probes hold the rows fixed, but regret still grows if later rows are harder.
+    Where the probes show no learning but the steps show a clear fall, neither wins.
     """
     if probes is None:
         return steps
@@ -36,6 +37,10 @@ def choose_judgement(steps: Judgement, probes: Judgement | None, *, is_table: bo
     grows_linearly = steps.exponent is not None and steps.exponent.low > SUBLINEAR_BELOW
     if steps.verdict == "flat" or (grows_linearly and probes.verdict in ("sublinear", "slow")):
         return steps
+    by_steps, by_probes = steps.exponent, probes.exponent
+    if probes.verdict == "linear" and by_probes and by_steps and by_steps.high < LINEAR_ABOVE:
+        either = by_probes._replace(low=by_steps.low)
+        return replace(probes, verdict="inconclusive", exponent=either)
     return probes
 
 

@@ -2,7 +2,7 @@
 
 from typing import Literal, NamedTuple, cast
 
-Rows = Literal["latest", "first", "spread"]
+Rows = Literal["latest", "ends", "spread"]
 MIN_GROWTH = 1.25
 """A verdict needs a last step that is at least this many times its first."""
 
@@ -31,7 +31,8 @@ class ShortHistory(NamedTuple):
     """A part of the examples before a table's step, with which that step is asked again."""
 
     rows: Rows
-    """Which examples are kept. `spread` keeps one at random from each run of `divisor` rows."""
+    """Which examples are kept. With `ends`, three in four are the first ones and the others the
+    latest. `spread` keeps one at random from each run of `divisor` rows."""
     divisor: int
 
     def __str__(self) -> str:
@@ -44,7 +45,7 @@ class ShortHistory(NamedTuple):
         return cls(cast(Rows, rows), int(divisor))
 
 
-VERDICT_HISTORIES = (ShortHistory("latest", 4), ShortHistory("first", 4), ShortHistory("spread", 4))
+VERDICT_HISTORIES = (ShortHistory("latest", 4), ShortHistory("ends", 4), ShortHistory("spread", 4))
 """A learner on a table must do better with all its examples than with each of these.
 
 Each alone can be fooled: the latest rows may be out of season, the first may be stale, and the

@@ -125,7 +125,7 @@ class RegretEstimator:
         self._scale = losses.scale(losses.average_loss) if losses.has_groups else 1.0
         self._limit_margin = as_array("limit_margin") / self._scale
         self._rounding = as_array("rounding") / self._scale
-        self._baselines = self._difficulty_baselines(limit)
+        self._baselines = self._difficulty_baselines(limit, design)
 
     def curve(self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame) -> OnlineCurve:
         """Return a learner's loss, regret and verdict, given its scored steps and usable probes."""
@@ -237,14 +237,18 @@ class RegretEstimator:
         """Return some steps' excess without floating-point error, and with groups on one scale."""
         return curves.take(self._without_float_error(excess) / self._scale)
 
-    def _difficulty_baselines(self, limit: Limit) -> list[Floats]:
+    def _difficulty_baselines(self, limit: Limit, design: Design) -> list[Floats]:
         """Return the loss and excess loss of the running mean and of the last target seen.
 
-        A table in its own order may simply get easier, which these two show because they cannot
-        learn. For synthetic or shuffled data, the list is empty.
+        A table in its own order, or a stream that drifts, may simply get easier. These two show
+        that, because they cannot learn. For other data, the list is empty.
         """
         losses = self._losses
-        if losses.rows is None or not (losses.has_groups or _is_ascending(losses.rows[0, :, 0])):
+        if losses.rows is None:
+            may_get_easier = design.drift_at is not None
+        else:
+            may_get_easier = losses.has_groups or _is_ascending(losses.rows[0, :, 0])
+        if not may_get_easier:
             return []
         last = losses.to_array(limit.steps, last_target_loss(limit, self._loss))
         average, least = losses.average_loss, self._limit_loss

@@ -217,9 +217,10 @@ def _probe_sentences(
     if used.select(on_a_table.any()).item():
         sentences.append(
             Sentence(
-                "On a table, probes ask steps of the last half again, with only the latest, the "
-                "first, and an evenly spread quarter of their history; α is that of the quarter "
-                "that shows the least change, and a fall must be shown against all three"
+                "On a table, probes ask steps of the last half again, with a quarter of their "
+                "history: the latest, one from both ends, and an evenly spread one; α is that of "
+                "the quarter that shows the least change, and a fall must be shown against all "
+                "three"
             )
         )
     return [

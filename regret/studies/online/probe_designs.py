@@ -23,6 +23,8 @@ _MIN_LADDER_SIZE, _MIN_LONG_LADDER_SIZE, _MAX_LONG_LADDER_SIZE = 8, 2, 4000
 
 CasesByHistory = dict[str, list[Case]]
 """Cases by the `history` column of their probes. No two under one key ask the same question."""
+_ENDS_SHARED_BITS = 7
+"""Steps are shown the same first examples if their numbers of examples share these leading bits."""
 
 
 def ladder_sizes(examples: int, *, is_long: bool) -> list[int]:
@@ -257,8 +259,8 @@ def _asked_again(
     length = stop // history.divisor
     if history.rows == "latest":
         return [Case(stream, Questions(steps, horizon.history_start(stop, length), stop, steps))]
-    if history.rows == "first":
-        return [Case(stream, Questions(steps, np.zeros_like(stop), length, steps))]
+    if history.rows == "ends":
+        return _with_both_ends(stream, steps, history.divisor, horizon.delay)
 
     # Each run of rows is dealt at random among the parts, so that no part follows a season.
     parts = history.divisor
@@ -268,11 +270,33 @@ def _asked_again(
     for part in np.unique(steps % parts):
         asked, kept = steps[steps % parts == part], np.flatnonzero(part_of_row == part)
         shown = np.searchsorted(kept, asked - horizon.delay)
-        examples = kept[: shown[-1]]
-        rows = len(examples) + np.arange(len(asked))
-        questions = Questions(asked, np.zeros_like(asked), shown, rows)
-        cases.append(Case(_with_rows(stream, np.concatenate([examples, asked])), questions))
+        cases.append(_case_with_examples(stream, kept[: shown[-1]], asked, shown))
     return cases
+
+
+def _with_both_ends(stream: Stream, steps: Ints, divisor: int, delay: int) -> list[Case]:
+    """Return the cases that show each step a part of its examples: the first, and a few latest.
+
+    Neighbouring steps share a case, in which only the latest examples grow.
+    """
+    stop = steps - delay
+    dropped_bits = (np.frexp(stop)[1] - _ENDS_SHARED_BITS).clip(0)
+    rounded_stop = stop >> dropped_bits << dropped_bits
+    cases = []
+    for least_stop in np.unique(rounded_stop):
+        asked = steps[rounded_stop == least_stop]
+        length = max(least_stop // divisor, 2)
+        latest = max(length // 4, 1)
+        examples = np.r_[: length - latest, least_stop - latest : asked[-1] - delay]
+        shown = length + asked - delay - least_stop
+        cases.append(_case_with_examples(stream, examples, asked, shown))
+    return cases
+
+
+def _case_with_examples(stream: Stream, examples: Ints, steps: Ints, shown: Ints) -> Case:
+    """Return a case that asks each of a table's steps after so many of these rows."""
+    questions = Questions(steps, np.zeros_like(steps), shown, len(examples) + np.arange(len(steps)))
+    return Case(_with_rows(stream, np.concatenate([examples, steps])), questions)
 
 
 def _with_rows(stream: Stream, rows: Ints) -> Stream:

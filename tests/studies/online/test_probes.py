@@ -191,19 +191,33 @@ def test_a_tables_late_steps_are_asked_again_with_a_quarter_of_their_history():
     assert verdicts(results)["last"] == "linear"
     assert results.summary["verdict_from", "verdict_to"].row(0) == (50, 400)
     asked = results.probes.filter(learner="ridge").sort("history", "step")
-    assert set(asked["history"]) >= {"latest 1/4", "first 1/4", "spread 1/4", "latest 1/16"}
+    assert set(asked["history"]) >= {"latest 1/4", "ends 1/4", "spread 1/4", "latest 1/16"}
     for step, history, examples, prediction in asked["step", "history", "examples", "prediction"][
         ::25
     ].rows():
         assert step > 200
-        assert abs(examples - step / int(history.partition("/")[2])) <= 1
-        if not history.startswith("spread"):
-            shown = (
-                slice(step - examples, step) if history.startswith("latest") else slice(examples)
-            )
+        assert -1 <= examples - step / int(history.partition("/")[2]) <= 1 + step / 80
+        if history.startswith("latest"):
+            shown = slice(step - examples, step)
             assert prediction == pytest.approx(
                 Ridge().fit(X[shown], y[shown]).predict(X[[step]])[0]
             )
+
+
+@pytest.mark.parametrize("steps", [24, 900])
+def test_a_history_of_both_ends_has_the_first_rows_and_the_latest_that_have_arrived(steps):
+    rows = np.arange(steps + 1.0)
+    (case,) = regret.Simulate(data=(rows[:, None], rows), steps=steps, delay=3).plan().cases
+    design = LateSteps(streams=(case.stream,), horizon=Horizon(steps, delay=3, window=None))
+    ends = design.cases(range(design.max_units))["ends 1/4"]
+    shown = [pair for each in ends for pair in iter_histories(each.stream, each.questions)]
+    assert len({history.step for history, _ in shown}) == design.max_units
+    for history, queries in shown:
+        arrived, first = history.step - 3, int((history.y == np.arange(len(history.y))).sum())
+        assert queries.tolist() == [[history.step]]
+        assert history.y[first:].tolist() == list(range(arrived - len(history.y) + first, arrived))
+        assert len(history.y) > first == pytest.approx(3 * arrived / 16, rel=0.02, abs=1.3)
+        assert len(history.y) == pytest.approx(arrived / 4, rel=0.05, abs=1)
 
 
 def test_a_spread_history_has_one_of_every_four_earlier_rows_and_no_later_one():

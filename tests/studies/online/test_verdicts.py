@@ -29,6 +29,16 @@ def test_a_learner_on_a_table_is_found():
     assert [case.row(run)["verdict"] for run in range(3)] == ["sublinear"] * 3
 
 
+def test_a_learner_that_outgrows_a_tables_odd_beginning_is_not_called_linear():
+    """The odd rows are the same share of a spread history, so its probes show no learning."""
+    for seed in range(4):
+        X, y = known_studies.sum_table(1001, seed)
+        y = 0.9 * X.sum(axis=1) + 0.1 * y + 3 * (np.arange(len(y)) < 100)
+        settings = {"learners": "linear", "comparator": "linear", "loss": "squared"}
+        found = row(study(data=(X, y), steps=1000, out=f"{seed}", **settings), "linear")
+        assert found["verdict"] in ("sublinear", "inconclusive", "flat")
+
+
 def test_a_small_constant_excess_is_linear_and_its_size_is_the_level():
     results = study(
         datasets=[known_studies.identity],
