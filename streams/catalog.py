@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 from numpy.random import RandomState
 
+from streams.seeding import seeded
 from streams.stream import Floats
 
 Function = Callable[[Floats], Floats]
@@ -64,7 +65,7 @@ def _formula_dataset(
     bounds = np.array(ranges, dtype=float)
 
     def concept(seed: int, rows: int) -> PaperConcept:
-        first = _uniform(RandomState(seed), rows, bounds)
+        first = _uniform(seeded(seed), rows, bounds)
         return PaperConcept(
             first,
             lambda X: formula(*X.T),
@@ -80,7 +81,7 @@ def _regression(informative: int, features: int, seed: int, rows: int) -> PaperC
 
     It is reimplemented here because scikit-learn takes seconds to import.
     """
-    rng = RandomState(seed)
+    rng = seeded(seed)
     drawn, weights = rng.standard_normal((rows, features)), np.zeros(features)
     weights[:informative] = 100 * rng.uniform(size=informative)
     row_order, column_order = rng.permutation(rows), rng.permutation(features)
@@ -103,14 +104,14 @@ def _layer_norm(X: Floats) -> Floats:
 
 def _random_network(seed: int, rows: int) -> PaperConcept:
     """Draw a concept whose target is a random ReLU network with one hidden layer."""
-    rng = RandomState(seed)
+    rng = seeded(seed)
     hidden, head = _dense_layer(rng, 5, 5), _dense_layer(rng, 5, 1)
     return PaperConcept(rng.standard_normal((rows, 5)), lambda X: head(hidden(X).clip(0))[:, 0])
 
 
 def _transformer(seed: int, rows: int) -> PaperConcept:
     """Draw a concept whose target is a random transformer encoder block with a linear head."""
-    rng = RandomState(seed)
+    rng = seeded(seed)
     value, mix = _dense_layer(rng, 5, 5), _dense_layer(rng, 5, 5)
     widen, narrow = _dense_layer(rng, 5, 2048), _dense_layer(rng, 2048, 5)
     head = _dense_layer(rng, 5, 1)
@@ -128,7 +129,7 @@ def _transformer(seed: int, rows: int) -> PaperConcept:
 
 def _characters(seed: int, rows: int) -> PaperConcept:
     """Draw a concept whose features are letters, and whose target weights each letter's value."""
-    rng = RandomState(seed)
+    rng = seeded(seed)
     values, weights = rng.permutation(26), rng.uniform(0, 10, 5)
     chosen = rng.choice(26, 5, replace=False)
     ranges = np.array([(0.0, 5.0)] * 5)

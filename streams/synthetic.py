@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from numpy.random import RandomState
 from numpy.typing import NDArray
 
 from streams.catalog import CATALOG, PaperConcept
+from streams.seeding import seeded
 from streams.stream import Floats, Ints, Stream, feature_names
 
 _PAPER_ROWS, _PAPER_HELD_OUT = 101, 32
@@ -83,7 +83,7 @@ class Synthetic(Generated):
     def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
         concept, paper = self._paper_draw(seed, _PAPER_ROWS + _PAPER_HELD_OUT)
         extra_rows = [(_LATER, rows - _PAPER_ROWS), (_QUERIES, queries)]
-        more = [concept.draw(RandomState([seed, purpose]), n) for purpose, n in extra_rows if n > 0]
+        more = [concept.draw(seeded([seed, purpose]), n) for purpose, n in extra_rows if n > 0]
         features = np.vstack([paper[_PAPER_HELD_OUT:][:rows], *more])
         return self._stream(seed, concept, features, queries)
 
@@ -94,7 +94,7 @@ class Synthetic(Generated):
     def _paper_draw(self, seed: int, rows: int) -> tuple[PaperConcept, Floats]:
         """Return a seed's concept, and `rows` rows of features in the paper's shuffled order."""
         concept = CATALOG[self.name].concept(seed, rows)
-        return concept, concept.first[RandomState(seed).permutation(rows)]
+        return concept, concept.first[seeded(seed).permutation(rows)]
 
     def _stream(self, seed: int, concept: PaperConcept, features: Floats, queries: int) -> Stream:
         """Build a stream from unrounded features, of which the last `queries` rows are held out.
@@ -111,7 +111,7 @@ class Synthetic(Generated):
         if self.noise:
             draws = [(_NOISE, len(X) - queries), (_QUERY_NOISE, queries)]
             y = truth + self.noise * np.concatenate(
-                [RandomState([seed, purpose]).standard_normal(count) for purpose, count in draws]
+                [seeded([seed, purpose]).standard_normal(count) for purpose, count in draws]
             )
         columns = labels = feature_names(X.shape[1])
         cells: NDArray[Any] = X
