@@ -20,6 +20,6 @@ def seeded(seed: int | Sequence[int]) -> RandomState:
     >>> seeded([1, 2]).normal() == RandomState([1, 2]).normal()
     True
     """
-    generator = RandomState(MT19937(_NoEntropy()))
+    generator = RandomState(MT19937(_NoEntropy()))  # type: ignore[arg-type]
     generator.seed(seed)
     return generator
