@@ -68,7 +68,8 @@ class FigureSpec:
             # The panels are arranged once, and not again for each file.
             ConstrainedLayoutEngine().execute(figure)
             figure.set_layout_engine(None)
-            figure.savefig(png, format="png", metadata={"Comment": self.key})
+            light = {"compress_level": 2}  # The default takes as long as drawing does.
+            figure.savefig(png, format="png", metadata={"Comment": self.key}, pil_kwargs=light)
             (title,) = figure.texts
             below_title = title.get_window_extent().y0 / figure.dpi
             title.set_visible(False)
