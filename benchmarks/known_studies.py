@@ -111,6 +111,17 @@ def sum_table(rows, seed):
     return X, X.sum(axis=1) + rng.normal(size=rows)
 
 
+def grouped_table(rows, seed):
+    """Generate 30 groups like `sum_table`, of unequal lengths and scales, as a dict of columns."""
+    rng = np.random.RandomState(seed)
+    lengths = rng.randint(rows // 4, rows, 30)
+    X, y = sum_table(lengths.sum(), seed)
+    scale = (10 ** rng.uniform(-2, 2, 30)).repeat(lengths)
+    return {"group": np.arange(30).repeat(lengths), "y": y * scale} | dict(
+        zip("abcde", X.T, strict=True)
+    )
+
+
 def seasonal_table(rows, seed, period):
     """Generate a noisy sine wave, with the sine and the cosine of the time as features."""
     rng, angle = np.random.RandomState(seed), 2 * np.pi * np.arange(rows) / period
@@ -178,6 +189,8 @@ def _ordered(kind):
 
 _SQUARED = {"loss": "squared"}
 _UNFINISHED_DRIFT = {"drift": "gradual", "drift_at": 150, "drift_width": 300}
+_GROUPED = {"group": "group", "target": "y"}
+_LOG = {"loss": "log", "datasets": "original1", "noise": 1}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
 NOT_LEARNING = [
@@ -206,6 +219,9 @@ NOT_LEARNING = [
     Known("knn_v4, window 51", 1, _one("knn_v4", 100, "truth", datasets="original1", window=51)),
     Known("knn_v4, window 80", 1, _one("knn_v4", 100, "truth", datasets="original1", window=80)),
     Known("knn_v4, table, window 250", 1, _one("knn_v4", 500, "spline", window=250), _ordered("")),
+    Known("last, 30 groups", 1, _one("last", 100, "linear", **_GROUPED), grouped_table),
+    Known("last, log loss", None, _one("last", 100, "truth", **_LOG)),
+    Known("knn_v4, window 5, log loss", None, _one("knn_v4", 100, "truth", window=5, **_LOG)),
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),
     Known(
         "restarts", 1, _one(restarts, 500, "truth", datasets="bayes_linear", **_SQUARED), runs=40
@@ -231,6 +247,8 @@ LEARNING = [
     ),
     Known("knn_v4, table", None, _one("knn_v4", 100, "spline"), _ordered("")),
     Known("knn_v4, table", None, _one("knn_v4", 500), _ordered(""), runs=20),
+    Known("linear, 30 groups", None, _one("linear", 100, "linear", **_GROUPED), grouped_table),
+    Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG)),
     Known("knn_v4, original1", 0, _one("knn_v4", 100, datasets="original1"), runs=30),
     Known("knn_v4, original1", 0, _one("knn_v4", 500, datasets="original1"), runs=30),
     Known(

@@ -21,6 +21,7 @@ from regret.engine.jobs.refits.tasks import disagreement
 from regret.learners.base import iter_histories
 from regret.learners.estimator import Estimator
 from tests.fake_server import FakeServer, PromptCache
+from tests.llm.echo import echo
 
 FIRST_SEED = 12_001
 """Benchmarks use the seeds from this one on, because nothing has been tuned on them."""
@@ -120,7 +121,8 @@ def _serve(pipe, min_cached_tokens):
     """Run a fake LLM server. Send its URL on `pipe`, and then its requests' times on demand."""
     server = FakeServer(delay=0 if min_cached_tokens else 0.1, keep=False)
     if min_cached_tokens:
-        server.respond = PromptCache(min_cached_tokens)
+        cache, scorer = PromptCache(min_cached_tokens), echo()
+        server.respond = lambda seen: (scorer if seen.body.get("echo") else cache)(seen)
     pipe.send(server.url)
     while pipe.recv():
         pipe.send(server.seen)
@@ -133,7 +135,7 @@ def loopback(min_cached_tokens=0):
 
     The function returns the arrival times of the requests since its last call. With
     `min_cached_tokens`, the server answers at once and simulates a prompt cache for prefixes of at
-    least that length.
+    least that length, and it echoes log-probabilities on request.
     """
     context = multiprocessing.get_context("spawn")
     ours, theirs = context.Pipe()

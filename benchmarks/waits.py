@@ -115,6 +115,9 @@ def features(work):
         "def sine(rng):\n"
         "    phase = rng.uniform()\n"
         "    return regret.Concept(lambda r, n: r.normal(size=n), lambda X: np.sin(X + phase))\n"
+        "def deciles(history, query):\n"
+        "    levels = np.arange(1, 10) / 10\n"
+        "    return regret.Quantiles(levels, np.quantile(history.y, levels))\n"
     )
     os.chdir(work)
     rows = []
@@ -124,9 +127,11 @@ def features(work):
         for name, (size, settings) in studies.items():
             cells = []
             for steps in (size, 10 * size):
-                study = {"steps": steps, "comparator": "truth"} | settings(steps)
+                study = settings(steps)
+                if "command" not in study:
+                    study = {"command": "simulate", "steps": steps, "comparator": "truth"} | study
                 Path("s.toml").write_text(tomli_w.dumps(study))
-                run = time_command(f"simulate --study {work}/s.toml", folder=work)
+                run = time_command(f"{study['command']} --study {work}/s.toml", folder=work)
                 loaded = regret.load_study("s.toml", out="python")
                 seconds, _ = timed(partial(loaded.run, **_QUIET))
                 shutil.rmtree("python")
@@ -149,6 +154,12 @@ def folders(work):
         answers.write_text(
             "".join(json.dumps(q | {"prediction": 1}) + "\n" for q in export.questions())
         )
+        recorded = work / f"recorded{steps}.csv"
+        predictions = pl.read_parquet(run / "steps.parquet")
+        renamed = pl.format("my {}", "learner")
+        predictions.select("seed", "step", "target", "prediction", learner=renamed).write_csv(
+            recorded
+        )
         report, again = (
             regret.Report(runs=run, loss="crps"),
             regret.Simulate(out=new / "b", reuse=run, **settings),
@@ -167,6 +178,11 @@ def folders(work):
                 "import",
                 f"import {answers} --out {run}",
                 partial(regret.Import(file=answers, out=run).run, **_QUIET),
+            ),
+            (
+                "import, with no run",
+                f"import {recorded} --out {new}/c",
+                partial(regret.Import(file=recorded, out=new / "d").run, **_QUIET),
             ),
         ]:
             in_python, _ = timed(call)
@@ -191,11 +207,32 @@ def _feature_studies(model):
         Path(f"t.{suffix}.gz").write_bytes(gzip.compress(text.encode(), 1))
         return {"data": f"t.{suffix}.gz", "target": "last", "comparator": "none"} | light
 
+    def shops(days):
+        rng, day = np.random.RandomState(0), np.datetime64("2000-01-01") + np.arange(days + 8)
+        table = pl.DataFrame({"day": np.tile(day, 20), "shop": np.arange(20).repeat(len(day))})
+        table = table.with_columns(sales=rng.normal(50, 5, table.height).round(1))
+        table.reverse().write_csv("shops.csv")
+        grouped = {"data": "shops.csv", "target": "sales", "group": "shop", "lags": [1, 7]}
+        return grouped | {"comparator": "linear"} | light
+
+    def split(rows):
+        values = pl.DataFrame(np.random.RandomState(0).normal(size=(2 * rows, 9)).round(3))
+        values[:rows].write_csv("train.csv")
+        values[rows:].write_csv("test.csv")
+        files = {"data": "train.csv", "test": "test.csv", "target": "last"}
+        return {"command": "plateau", "sizes": [rows // 100, rows // 10, rows]} | files | light
+
     light = {"learners": "linear,last"}
     one_stream = {"datasets": "friedman2", "seeds": 1}
     controls = {"name": "p", "order": "nearest-last", "labels": "shuffled"}
     crps = {"datasets": "bayes_linear", "learners": "bayes,conformal:linear,hedge", "loss": "crps"}
+    log = {"datasets": "original1", "noise": 1, "loss": "log", "comparator": "truth"}
     return {
+        "20 dated groups, lags": (500, shops),
+        "plateau --test": (1000, split),
+        "log loss, Hedge": (500, lambda _: log | {"learners": "linear,knn_v5,average,hedge"}),
+        "log loss, a server": (500, lambda _: model | log | {"completions": True}),
+        "Quantiles, efficiency": (200, lambda _: log | {"learners": "own:deciles,linear"}),
         "ARFF": (10_000, lambda steps: table(steps, "arff")),
         "spaces, no header, lags": (10_000, lambda steps: table(steps, "dat") | {"lags": [1, 24]}),
         "own function, probes": (500, lambda _: light | {"datasets": "own:sine"}),
