@@ -15,8 +15,11 @@ from regret.studies.online.comparators import possible_comparators
 from streams.catalog import RANK_GROUPS
 from streams.errors import InputError, setting, unknown
 
-_COLOUR_ORDER = list(dict.fromkeys([*catalog.GROUPS["default"], *catalog.CATALOG]))
-_COLOUR_ORDER.remove(catalog.BAYES)  # A reference should stand out, as a user's learner does.
+_COLOUR_ORDER = [
+    name
+    for name in dict.fromkeys([*catalog.GROUPS["default"], *catalog.CATALOG])
+    if name != catalog.BAYES  # A reference should stand out, as a user's learner does.
+]
 
 
 def report_options(

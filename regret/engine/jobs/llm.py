@@ -91,6 +91,7 @@ class LLMJob(Job[LLMLearner]):
     def info(self) -> LearnerInfo:
         model, dtype = self.entry.info.model, self._client.params.dtype
         assert model is not None
+        streams = self._requests.scorable_streams()
         # Earlier releases recorded no precision, and ran in float32 on a CPU.
         found_out = [self._answer_code, dtype if dtype != "float32" else ""]
         return replace(
@@ -100,13 +101,13 @@ class LLMJob(Job[LLMLearner]):
             else replace(model, temperature=None),
             identity=" ".join(filter(None, [self._learner.identity, *found_out])),
             weights=self._client.identity.weights,
-            ran_out_of_context=bool(context_end_steps(self._requests.scorable_streams())),
-            sent_prompt=self._sent_prompt(),
+            ran_out_of_context=bool(context_end_steps(streams)),
+            sent_prompt=self._sent_prompt(streams),
         )
 
-    def _sent_prompt(self) -> SentPrompt | None:
+    def _sent_prompt(self, streams: list[StreamRequests]) -> SentPrompt | None:
         """Return the third prompt that was answered, which shows its examples' separators."""
-        for stream in self._requests.streams:
+        for stream in streams:
             answered = (each for each in stream.requests if each.reply)
             if first := list(itertools.islice(answered, 3 * self._llm.samples)):
                 request = first[-1]
