@@ -69,7 +69,7 @@ def fits(monkeypatch):
 @pytest.fixture
 def few_candidates(monkeypatch):
     """Limit the catalog, and so the comparator's candidates, to a few cheap learners."""
-    names = ("linear", "lasso", "knn_v1", "knn_v4", "average", "last", "kernel_ridge")
+    names = ("linear", "lasso", "knn_v1", "knn_v4", "average", "last", "random", "kernel_ridge")
     monkeypatch.setattr(catalog, "CATALOG", {name: catalog.CATALOG[name] for name in names})
 
 

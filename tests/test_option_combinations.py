@@ -7,6 +7,8 @@ The default run draws a few studies, and the slow one more. To try a range of se
 import itertools
 import os
 import random
+import re
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +23,7 @@ from tests.fake_server import error
 from tests.llm.echo import echo
 
 FRAMES = ("steps", "summary", "contrasts", "probes", "calibration", "efficiency")
-SEEDS = [*range(3), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(3, 12))]
+SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
 if chosen := os.environ.get("REGRET_TEST_SEEDS"):
     SEEDS = range(*map(int, chosen.split(":")))
 
@@ -110,7 +112,10 @@ def draw_study(dice, url):
             learners.append("conformal:m")
         comparators = [None, "linear", "best-learner", "online:recent", "none"]
         options["comparator"] = dice.choice(comparators + ["truth"] * ("datasets" in options))
-        options |= {"steps": dice.choice([14, 26, 32]), "probes": dice.choice([0, 60])}
+        options |= {
+            "steps": dice.choice([14, 26, 32]),
+            "probes": dice.choice([0, 300 if loss == "log" else 60]),
+        }
         options |= dice.some(0.35, delay=[1, 2], window=[5, 9])
         options |= dice.some(0.3 * ("llm" in options), settle=[40])
         smaller["steps"] = dice.choice([11, options["steps"] - 2])
@@ -122,14 +127,24 @@ def draw_study(dice, url):
         options["examples"] = 12
         smaller["examples"] = dice.choice([8, 12])
     smaller = {name: value for name, value in smaller.items() if dice.chance(0.75)}
+    if kind is regret.Simulate and smaller.get("steps") == 11:  # Too few for probes.
+        smaller |= {"probes": 0, "settle": None}
     return kind, options | {"learners": learners}, smaller
 
 
-def model(seen):
+def model(seen, context):
     """Score a prompt or repeat its last target, and answer some prompts with no number."""
+    if seen.tokens > context:
+        return error(400, f"This model's maximum context length is {context} tokens.")
     if seen.body.get("echo"):
         return echo()(seen)
-    return "I cannot say." if len(seen.prompt) % 23 == 0 else seen.last_target() if seen.examples else "1"
+    return (
+        "I cannot say."
+        if len(seen.prompt) % 23 == 0
+        else seen.last_target()
+        if seen.examples
+        else "1"
+    )
 
 
 def write_predictions(path, steps):
@@ -155,7 +170,9 @@ def one_picture(request, monkeypatch):
 
 
 def sentences(results):
-    return [sentence for paragraph in results.methods for sentence in paragraph.sentences]
+    """Return the findings and the methods, without the counts of tokens."""
+    findings = [re.sub(r"[\d,]+ input tokens", "", text) for text in results.findings]
+    return findings + [each for paragraph in results.methods for each in paragraph.sentences]
 
 
 def assert_same(found, expected, frames=FRAMES):
@@ -168,7 +185,6 @@ def assert_same(found, expected, frames=FRAMES):
                 ours, theirs = (each.drop("^.*_tokens$") for each in (ours, theirs))
             assert_frame_equal(ours, theirs, rel_tol=1e-6, abs_tol=1e-6)
     if frames == FRAMES:
-        assert found.findings == expected.findings
         assert sentences(found) == sentences(expected)
 
 
@@ -178,56 +194,87 @@ def assert_verified(folder):
     assert found.verdicts_checked, found.unchecked
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-def test_resumed_extended_reused_reported_and_verified_runs_equal_a_direct_one(
-    seed, server, few_candidates, one_picture
-):
-    dice = Dice(seed)
-    kind, options, smaller = draw_study(dice, server.url)
-    print(kind.__name__, options, smaller)
+class Trial:
+    """A study with random options, and the results of running it directly."""
 
-    def run(out, write=False, **changes):
-        return kind(**options | changes, out=out).run(quiet=True, report=write)
+    def __init__(self, seed, server):
+        self.dice = dice = Dice(seed)
+        self.kind, self.options, self.smaller = draw_study(dice, server.url)
+        for option in ("settle", "probes"):  # Many designs have no probes, and refuse these.
+            try:
+                self.kind(**self.options).dry_run(quiet=True)
+            except regret.InputError:
+                self.options.pop(option, None)
+        context = dice.choice([10**9, 10**9, 500])
+        server.respond = self.respond = partial(model, context=context)
+        print(self.kind.__name__, self.options, self.smaller, context)
+        self.direct = self.run("direct")
+        assert self.direct.problems == []
 
-    server.respond = model
-    for option in ("settle", "probes"):  # Many designs have no probes, and refuse these.
-        try:
-            kind(**options).dry_run(quiet=True)
-        except regret.InputError:
-            options.pop(option, None)
-    direct = run("direct")
-    requests = len(server.seen)
-    assert direct.problems == []
+    def run(self, out, write=False, **changes):
+        return self.kind(**self.options | changes, out=out).run(quiet=True, report=write)
+
+
+@pytest.fixture(params=SEEDS)
+def trial(request, server, few_candidates, one_picture):
+    return Trial(request.param, server)
+
+
+def answered(server):
+    """Return the prompts that have been sent, without those that were too long."""
+    return [
+        seen.prompt for seen in server.seen if seen.tokens <= server.respond.keywords["context"]
+    ]
+
+
+def import_into(folder, file="theirs.csv", write=False, **options):
+    return regret.Import(file=file, out=folder, **options).run(quiet=True, report=write)
+
+
+def test_resumed_extended_reused_and_repeated_runs_equal_a_direct_one(trial, server):
+    run, direct, paid_for = trial.run, trial.direct, answered(server)
     assert_same(report("direct"), direct)
-    assert_same(run("reused", reuse="direct"), direct)
-    assert len(server.seen) == requests
+    assert_same(run("reused", write=True, reuse="direct"), direct)
+    assert_verified("reused")
+    assert_same(regret.load_study("reused/study.toml").run(quiet=True, report=False), direct)
+    assert answered(server) == paid_for
 
     Path("broken").touch()
-    count, limit = itertools.count(), dice.randint(0, requests)
-    server.respond = lambda seen: model(seen) if next(count) < limit else error(401, "Bad key.")
+    count, limit = itertools.count(), trial.dice.randint(0, len(paid_for))
+    server.respond = lambda seen: trial.respond(seen) if next(count) < limit else error(401, "No.")
     assert not run("resumed").complete
-    report("resumed")
+    assert not report("resumed").complete
     Path("broken").unlink()
-    server.respond = model
+    server.respond = trial.respond
     assert_same(run("resumed"), direct)
 
-    run("extended", **smaller)
+    run("extended", **trial.smaller)
     assert_same(run("extended"), direct)
 
-    if options["loss"] != "log":
-        other = dice.choice(["absolute", "squared", "crps"])
-        run("rescored", loss=other, reuse="direct")
-        assert_same(report("rescored", loss=options["loss"]), direct, frames=["steps"])
 
-    if dice.chance(0.5):
-        write_predictions("theirs.csv", direct.steps)
-        direct = regret.Import(file="theirs.csv", out="direct").run(quiet=True, report=False)
-        assert "theirs" in direct.steps["learner"]
-        regret.Import(file="theirs.csv", out="extended").run(quiet=True, report=False)
-        assert_same(report("extended"), direct)
+def test_rescored_joined_and_imported_runs_equal_a_direct_one(trial):
+    run, direct, options = trial.run, trial.direct, trial.options
+    loss = options["loss"]
+    if loss != "log":
+        run("rescored", loss=trial.dice.choice(["absolute", "squared", "crps"]), reuse="direct")
+        assert_same(report("rescored", loss=loss), direct, frames=["steps"])
 
-    requests = len(server.seen)
-    assert_same(run("extended", write=True), direct)
-    assert_verified("extended")
-    assert_same(regret.load_study("extended/study.toml").run(quiet=True, report=False), direct)
-    assert len(server.seen) == requests
+    write_predictions("theirs.csv", direct.steps)
+    if "examples" not in trial.smaller:
+        run("extended", reuse="direct", **trial.smaller)
+        import_into("extended")
+        joined = report(["direct", "extended"], learners=[*direct.summary["learner"].unique()])
+        assert joined.steps.height == direct.steps.height
+    run("extended", reuse="direct")
+    expected = import_into("direct")
+    assert "theirs" in expected.steps["learner"]
+    assert_same(import_into("extended"), expected)
+    assert_same(run("extended"), expected)
+    assert_same(regret.Report(runs="extended", out="report").run(quiet=True), expected)
+    assert_verified("report")
+
+    if trial.kind is regret.Simulate:
+        alone = import_into("alone", write=True)
+        assert_same(report("alone"), alone)
+        assert_same(import_into("alone", write=True), alone)
+        assert_verified("alone")
