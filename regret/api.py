@@ -236,7 +236,10 @@ def load_study(path: str | os.PathLike[str], **changes: Any) -> Study | Report:
     if command not in types:
         raise unknown("command", command, types)
     if wanted and wanted != command:
-        raise InputError(f"{path} is for `regret {command}`, not `regret {wanted}`.")
+        raise InputError(
+            f"{path} is for `regret {command}`, not `regret {wanted}`. Run it with `regret "
+            f"{command}`."
+        )
     options = file.options
     if "llm" in changes:  # The file's address and key were meant for the file's models.
         options = {name: value for name, value in options.items() if name not in ADDRESS_OPTIONS}

@@ -32,7 +32,10 @@ def arrange(
         lagged = lagged_targets(target, rows, lags, delay=delay)
         names = tuple(column.name for column in lagged.columns)
         if taken := [name for name in names if name in table.frame.columns]:
-            raise InputError(f"The table already has a column {taken[0]!r}: rename it.")
+            raise InputError(
+                f"The table already has a column {taken[0]!r}, and a lag needs that name. Rename "
+                "the column."
+            )
         notes = (*table.notes, *_notes_on_lags(rows, lagged, is_grouped=bool(group)))
         table = replace(table, lags=names, filled_lags=lagged.filled, notes=notes)
         features = [*(values.filter(lagged.kept) for values in features), *lagged.columns]
@@ -47,9 +50,14 @@ def arrange(
 def _notes_on_lags(rows: pl.DataFrame, lags: Lags, *, is_grouped: bool) -> list[str]:
     count = rows.height - int(lags.kept.sum())
     first = "each group's first rows" if is_grouped else "the first rows"
-    notes = [f"Left out {first}, {count:,} in all, which only give later ones their lags."]
+    notes = [
+        f"Left out {first}, {count:,} in all, because they only supply the lags of later rows."
+    ]
     if lost := rows["seed"].n_unique() - rows["seed"].filter(lags.kept).n_unique():
-        notes.append(f"No row is left in {lost:,} of the groups.")
+        notes.append(f"That leaves no rows in {lost:,} of the groups.")
     if lags.filled:
-        notes.append(f"For {lags.filled:,} of the lags, the latest known target stands in.")
+        notes.append(
+            f"For {lags.filled:,} of the lags, the target is unknown, so the latest known one is "
+            "used."
+        )
     return notes

@@ -96,7 +96,10 @@ def parse_columns(
     columns: dict[str, pl.Series] = {}
     numbers: dict[str, dict[DecimalMark, pl.Series]] = {}
     for name, kind in sheet.frame.drop(PLAIN_COLUMNS).schema.items():
-        raise InputError(f"Column {name!r} holds {kind}: give it to {setting('exclude')}.")
+        raise InputError(
+            f"Column {name!r} holds {kind}, which Regret cannot use. Leave it out with "
+            f"{setting('exclude')}."
+        )
     date_columns = parse_with_date_format(
         sheet, conventions.date_format, exclude=[*numeric, *conventions.categorical]
     )

@@ -63,11 +63,12 @@ class Concept:
 
     def __post_init__(self) -> None:
         if not callable(self.features) or not callable(self.target):
-            raise TypeError("a Concept takes two functions: features(rng, n) and target(X)")
+            raise TypeError("A Concept takes two functions: features(rng, n) and target(X).")
         is_number = np.ndim(self.noise) == 0 and np.asarray(self.noise).dtype.kind in "biuf"
         if not is_number or not 0 <= self.noise < MAX_MAGNITUDE:
             raise InputError(
-                f"a Concept's noise must be a number, the standard deviation, not {self.noise!r}"
+                "A Concept's noise must be a number, the standard deviation, but it is "
+                f"{self.noise!r}."
             )
 
 
@@ -126,7 +127,9 @@ class ConceptSource(Generated):
         redrawn = replace(self)  # A new instance has no cached sample, so it draws again.
         if redrawn.identity != self.identity:
             raise self._error(
-                self.function, "it does not repeat its draws. Use the generators that it is given"
+                self.function,
+                "it does not repeat its draws for the same seed. Take all random numbers "
+                "from the generators that Regret passes to it",
             )
         exact = replace(self, decimals=15)._sample_streams[0]
         values = np.column_stack([exact.X, exact.y])
@@ -134,8 +137,8 @@ class ConceptSource(Generated):
         is_ruined = (rounding_error > 0.05 * values.std(axis=0)) & (np.ptp(values, axis=0) > 0)
         if is_ruined.any() and not rounding_was_chosen:
             raise InputError(
-                f"{self.name} varies too little to be rounded to {self.decimals} decimals: give "
-                f"{setting('decimals', placeholder='N')}."
+                f"{self.name} varies too little to be rounded to {self.decimals} decimals. Keep "
+                f"more of them with {setting('decimals', placeholder='N')}."
             )
 
     def with_queries(self, seed: int, rows: int, queries: int) -> Stream:
@@ -144,7 +147,10 @@ class ConceptSource(Generated):
             parts.append(self._draw_rows(seed, _QUERIES, queries))
         concept = parts[0].concept
         if len({part.X.shape[1] for part in parts}) > 1:
-            raise self._error(concept.features, "the number of features changes")
+            raise self._error(
+                concept.features,
+                "the number of features changes between draws, and it must stay the same",
+            )
         X = np.concatenate([part.X for part in parts])
         truth = np.concatenate([part.truth for part in parts])
         y = np.concatenate([part.y for part in parts])
@@ -190,7 +196,10 @@ class ConceptSource(Generated):
                 noise_rng = np.random.default_rng([seed, part, block, _NOISE])
                 X = self._draw_features(concept, features_rng)
                 if blocks and X.shape != blocks[0].shape:
-                    raise self._error(concept.features, "the number of features changes")
+                    raise self._error(
+                        concept.features,
+                        "the number of features changes between draws, and it must stay the same",
+                    )
                 truth = self._evaluate_target(concept.target, X)
                 if self.drift and drifted_target:
                     share = self.drift.share(np.arange(_BLOCK_ROWS) + block * _BLOCK_ROWS)
@@ -235,8 +244,8 @@ class ConceptSource(Generated):
         if (self._evaluate_target(mirrored, X) - before).std() <= 0.25 * before.std():
             raise self._error(
                 self.function,
-                "it is the same for every seed and in a mirror, so it cannot drift. Have it draw "
-                "something",
+                "it cannot drift, because neither a new seed nor mirrored features change its "
+                "target. Draw some of its parameters at random",
             )
         return mirrored
 
@@ -248,7 +257,7 @@ class ConceptSource(Generated):
             raise self._error(
                 concept.features,
                 f"features(rng, {_BLOCK_ROWS}) must give {_BLOCK_ROWS} rows of up to "
-                f"{MAX_COLUMNS:,} numbers, not the shape {X.shape}",
+                f"{MAX_COLUMNS:,} numbers, but its result has the shape {X.shape}",
             )
         return X.round(self.decimals)
 
@@ -257,7 +266,8 @@ class ConceptSource(Generated):
         truth = self._call_for_array(target, X.copy())
         if truth.shape not in ((len(X),), (len(X), 1)):
             raise self._error(
-                target, f"target(X) must give {len(X)} numbers, not the shape {truth.shape}"
+                target,
+                f"target(X) must give {len(X)} numbers, but its result has the shape {truth.shape}",
             )
         return truth.ravel()
 

@@ -116,8 +116,8 @@ def parse_times_of_day(sheet: Sheet, cells: pl.Series) -> pl.Series | None:
     max_hours = am_pm.is_not_null().replace_strict({True: 12, False: 24 if shapes_differ else 9999})
     if (invalid := ~fits | (hours > max_hours).fill_null(False)).any():
         problem = (
-            "is not a time like the others. Correct or empty it; if the column is text, name it "
-            f"in {setting('categorical')}"
+            "is not a time like the others. Correct the cell or leave it empty. If the column is "
+            f"text, name it in {setting('categorical')}"
         )
         raise sheet.cell_error(cells.name, invalid, problem)
     hours_from_am_pm = hours % 12 + 12 * (am_pm.str.to_lowercase() == "p").cast(pl.Int64)
@@ -143,7 +143,7 @@ def parse_dates(sheet: Sheet, cells: pl.Series) -> pl.Series | None:
     _check_all_parsed(sheet, cells, dates)
     has_no_century = ~cells.str.contains(r"\d{4}")
     if (ambiguous := has_no_century & (dates.dt.year() >= 2050)).any():
-        problem = "may be in either century: write the year in full"
+        problem = "may be in either century. Write the year in full"
         raise sheet.cell_error(cells.name, ambiguous, problem)
     for other in others:
         if (differ := dates != other).any():
@@ -177,7 +177,7 @@ def _normalise_timestamps(text: pl.Series) -> pl.Series:
 def _check_all_parsed(sheet: Sheet, cells: pl.Series, dates: pl.Series) -> None:
     """Raise `InputError` for the first non-empty cell that could not be parsed as a date."""
     if (unparsed := dates.is_null() & cells.is_not_null()).any():
-        problem = "is not a date like the others. Correct or empty it"
+        problem = "is not a date like the others. Correct the cell or leave it empty"
         raise sheet.cell_error(cells.name, unparsed, problem)
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from streams.columns import parse_categories
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.no_data import check_no_data_codes
 from streams.preparing import Selection, prepare, with_exact_names
 from streams.sheet import Sheet, match_key
@@ -62,7 +62,10 @@ def with_test_rows(
         )
         both = both or _prepare_apart(table, test, selection)
         if both.size == table.size:
-            raise InputError(f"No row has a value in {target!r}, so none could be scored.")
+            raise InputError(
+                f"No row has a value in {target!r}, so none could be scored. Add the targets to "
+                "the file."
+            )
     except InputError as error:
         raise InputError(f"In the test table {name}: {error}") from None
     own = {field.name: getattr(table, field.name) for field in fields(table)}
@@ -75,7 +78,10 @@ def with_columns_of(table: TableSource, test: Sheet) -> Sheet:
     """Return a sheet with only the table's columns, in its order and under its names."""
     present = set(map(match_key, test.frame.columns))
     if lacking := [column for column in table.frame.columns if match_key(column) not in present]:
-        raise InputError(f"It has no column {lacking[0]!r}, which the table of examples has.")
+        raise InputError(
+            f"It has no column {lacking[0]!r}, which the table of examples has. Add that column, "
+            f"or leave it out with {setting('exclude')}."
+        )
     cells = [test.frame[test.find(column)].alias(column) for column in table.frame.columns]
     return test.with_frame(pl.DataFrame(cells))
 
@@ -111,10 +117,13 @@ def _prepare_apart(table: TableSource, test: Sheet, selection: Selection) -> Tab
         if kind != (wanted := table.frame.schema[column]):
             raise InputError(
                 f"Column {column!r} holds {_KINDS[type(kind)]}, but in the table of examples it "
-                f"holds {_KINDS[type(wanted)]}."
+                f"holds {_KINDS[type(wanted)]}. Give it the same type in both tables."
             )
     for column in {*own.written.columns} ^ {*table.written.columns}:
-        raise InputError(f"Column {column!r} has UTC offsets in only one of the two tables.")
+        raise InputError(
+            f"Column {column!r} has UTC offsets in only one of the two tables. Write the times in "
+            "the same way in both."
+        )
     frame = pl.concat([table.frame, own.frame], how="diagonal")
     # These checks need both tables' values. Rows count from the first test row that has a target.
     sheet = Sheet.of(frame, first_row=test.row_numbers[0] - table.size)
@@ -134,8 +143,11 @@ def _notes(examples: pl.DataFrame, queries: pl.DataFrame, test: Sheet, name: str
         if unseen.len():
             notes.append(
                 f"{cells.name}: {unseen.len():,} of its values, such as {unseen[0]!r}, are in no "
-                "example, and so have no one-hot column."
+                "example, so they get no one-hot column."
             )
     if repeated := queries.join(examples, on=queries.columns, how="semi", nulls_equal=True).height:
-        notes.append(f"The table of examples has {repeated:,} of these rows too.")
+        notes.append(
+            f"The table of examples has {repeated:,} of these rows too, so learners may have seen "
+            "their targets."
+        )
     return [f"{name}: read {queries.height:,} rows, as queries.", *(f"  {note}" for note in notes)]

@@ -72,12 +72,16 @@ def _read_names(
 ) -> pl.Series:
     raw = sheet.frame[column]
     if column not in sheet.frame.select(PLAIN_COLUMNS):
-        raise InputError(f"Column {column!r} holds {raw.dtype}, so it cannot name a group.")
+        raise InputError(
+            f"Column {column!r} holds {raw.dtype}, so it cannot name a group. Choose a column of "
+            "text or numbers."
+        )
     cells = blank_to_null(raw.to_frame(), conventions.missing_words).to_series()
     names = with_real_words(parse_categories(sheet, cells, conventions), raw, conventions.real)
     if (unnamed := labelled & names.is_null()).any():
         raise InputError(
             f"Row {sheet.row_numbers.filter(unnamed)[0]} has no value in {column!r}, so it is in "
-            f"no group. Fill it in or, if a word such as NA names a group, give {setting('real')}."
+            "no group. Fill in the cell. If a word such as NA names a group, keep it with "
+            f"{setting('real')}."
         )
     return names

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from streams.errors import InputError
+from streams.errors import InputError, setting
 
 
 class Lags(NamedTuple):
@@ -40,7 +40,10 @@ def lagged_targets(
     }
     kept = sources[max(lags)] >= first_of_seed
     if kept.sum() < 2:
-        raise InputError(f"The table has too few rows for a lag of {max(lags):,}.")
+        raise InputError(
+            f"The table has too few rows for a lag of {max(lags):,}. Choose shorter "
+            f"{setting('lags')}."
+        )
     columns = [target[at[kept]].alias(f"{target.name} lag {lag}") for lag, at in sources.items()]
     filled = sum(int((periods[at] != periods - lag)[kept].sum()) for lag, at in sources.items())
     return Lags(columns, pl.Series(kept), filled)

@@ -33,10 +33,11 @@ def check_no_data_codes(sheet: Sheet, frame: pl.DataFrame, real: Sequence[str]) 
                 is_code, text = (values == code).fill_null(False), f"{code:.15g}"
                 others = values.filter(~is_code).drop_nulls().to_numpy()
                 raise InputError(
-                    f"Column {values.name!r} has {text} in {is_code.sum():,} of its rows, first in "
-                    f"row {sheet.row_numbers.filter(is_code)[0]}, among values from "
-                    f"{others.min():g} to {others.max():g}. If it means that there is no value, "
-                    f"give {setting('missing', text)}. If not, give {setting('real', text)}."
+                    f"Column {values.name!r} has {text} in {is_code.sum():,} of its rows, first "
+                    f"in row {sheet.row_numbers.filter(is_code)[0]}. Its other values run from "
+                    f"{others.min():g} to {others.max():g}. If that number marks a missing value, "
+                    f"give {setting('missing', text)}. If it is a real value, give "
+                    f"{setting('real', text)}."
                 )
 
 

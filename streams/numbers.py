@@ -54,12 +54,12 @@ def parse_numbers(
     best = max(fits.values(), key=lambda fit: fit.sum())
     if not parses and (required or best.sum() * 2 >= cells.count()):
         mixed = (fits["."] | fits[","]).all()
-        problem = "has another decimal mark than other rows" if mixed else "is not a number"
+        problem = "uses a different decimal mark from other rows" if mixed else "is not a number"
         if (misfits := (~best).sum()) > 1:
             problem += f" (the first of {misfits:,})"
         remedy = f"Correct it, or name it in {setting('missing')}"
         if not required:
-            remedy += f"; if the column is text, name it in {setting('categorical')}"
+            remedy += f". If the column is text, name it in {setting('categorical')}"
         raise sheet.cell_error(cells.name, ~best, problem, f"{remedy}.")
     return parses
 
@@ -86,7 +86,7 @@ def resolve_decimal_marks(
             is_ambiguous = mark is None and (has_commas or sheet.separator == ";")
             if is_ambiguous or (is_weak_evidence and not has_commas):
                 problem = "may have a decimal mark or a thousands mark"
-                remedy = f"Give {setting('decimal_mark')} . or , to say which marks decimals."
+                remedy = f"Say which character is the decimal mark with {setting('decimal_mark')}."
                 raise sheet.cell_error(name, differ, problem, remedy)
     return resolved
 
@@ -96,5 +96,8 @@ def _check_has_mark(sheet: Sheet, column: str, mark: DecimalMark) -> None:
     text = sheet.frame[column].cast(pl.String)
     conflicts = ~text.str.contains(_NUMBER_PATTERNS[mark]) & text.str.contains("[.,]")
     if conflicts.any():
-        problem = f"does not have the {setting('decimal_mark', mark)}. See {setting('categorical')}"
+        problem = (
+            f"does not match {setting('decimal_mark', mark)}. Correct it or, if the column is "
+            f"text, name it in {setting('categorical')}"
+        )
         raise sheet.cell_error(column, conflicts, problem)

@@ -71,7 +71,10 @@ def prepare(
 
     used = [c for c in chosen if cells.frame[c].count()]
     if not used and not selection.lags:
-        raise InputError(f"{name} has no column besides {target!r} to predict it from.")
+        raise InputError(
+            f"{name} has no column besides {target!r} to predict it from. Add a feature or, for a "
+            f"series in `simulate`, give {setting('lags')}."
+        )
     frame = _parse(_select_columns(cells, [*used, target]), raw, conventions)
     if selection.decimals is not None:
         frame = frame.with_columns(pl.col(pl.Float64).round(selection.decimals))
@@ -137,7 +140,8 @@ def _choose_columns(sheet: Sheet, target: str, selection: Selection) -> tuple[li
     for column in selection.group:
         if column in features:
             raise InputError(
-                f"{column!r} is the same throughout a group: take it out of {setting('features')}."
+                f"{column!r} is the same throughout a group, so it cannot help to predict. Take "
+                f"it out of {setting('features')}."
             )
     if not features:
         others = [cells for cells in sheet.frame if cells.name not in (target, *selection.group)]
@@ -152,14 +156,21 @@ def _conventions_for(sheet: Sheet, features: list[str], selection: Selection) ->
     for option in ("categorical", "merge_spellings"):
         for column in getattr(given, option):
             if column not in (*features, *selection.group):
-                raise InputError(f"{setting(option)} names {column!r}, which is not a feature.")
+                raise InputError(
+                    f"{setting(option)} names {column!r}, which is not a feature. Remove it from "
+                    "that option."
+                )
     numbers = parse_plain_numbers(pl.Series(given.real, dtype=pl.String))
     for value, number in zip(given.real, numbers, strict=True):
         if value in given.missing:
-            raise InputError(f"{value!r} is in both {setting('missing')} and {setting('real')}.")
+            raise InputError(
+                f"{value!r} is in both {setting('missing')} and {setting('real')}. Remove it from "
+                "one of them."
+            )
         if number is None and value.lower() not in (*MISSING_MARKERS, ALL_REAL):
             raise InputError(
-                f"{setting('real')} takes values, such as -200 or NA. {value!r} is real without it."
+                f"{setting('real')} takes values that look missing, such as -200 or NA. Remove "
+                f"{value!r}, which already counts as a real value."
             )
     declared = [column for column in sheet.nominal if column in features]
     return replace(given, categorical=(*given.categorical, *given.merge_spellings, *declared))
@@ -208,7 +219,10 @@ def _check_date_format(sheet: Sheet, target: str, conventions: ParseOptions) -> 
     if date_format := conventions.date_format:
         columns = blank_to_null(sheet.frame.drop(target), conventions.missing)
         if not any(cells.count() and fits_date_format(cells, date_format) for cells in columns):
-            raise InputError(f"{setting('date_format')} {date_format!r} fits no column.")
+            raise InputError(
+                f"{setting('date_format')} {date_format!r} fits no column. Check the format "
+                "against the file's dates."
+            )
 
 
 def _rows_to_keep(sheet: Sheet, *, has_lags: bool) -> pl.Series:
@@ -270,7 +284,9 @@ def check_no_total_row(sheet: Sheet) -> None:
             found = sheet.frame.select(pl.any_horizontal(pl.col(pl.String) == label)).to_series()
             if found.sum() == 1:
                 row = sheet.row_numbers[-1]
-                raise InputError(f"Row {row} ({label!r}) looks like a total: delete it.")
+                raise InputError(
+                    f"Row {row} ({label!r}) looks like a total. Delete it from the file."
+                )
 
 
 def _describe_column(values: pl.Series, *, is_timestamp: bool) -> str:
@@ -286,7 +302,10 @@ def _describe_column(values: pl.Series, *, is_timestamp: bool) -> str:
         if categories > MAX_CATEGORIES:
             kind += f" for the first {MAX_CATEGORIES}"
         if is_free_text(distinct=categories, rows=values.len()):
-            kind += f" (few repeat: if it is an identifier, {setting('exclude')} it)"
+            kind += (
+                " (few values repeat: if it is an identifier, leave it out with "
+                f"{setting('exclude')})"
+            )
     elif values.dtype == pl.Duration:
         kind = "time of day, as hours since midnight"
     else:

@@ -45,7 +45,10 @@ def load_recorded(folder: Path, name: str) -> RecordedSource:
     dataset, seed, step = KEYS
     rows = _read(folder).filter(pl.col(dataset) == name)
     if rows.is_empty():
-        raise InputError(f"{folder / SEQUENCES_FILE} has no dataset {name!r}.")
+        raise InputError(
+            f"{folder / SEQUENCES_FILE} has no dataset {name!r}. Import the predictions again, "
+            "into a new folder."
+        )
     groups = Groups.of(["seed"], rows.select(seed=seed, name=pl.col(seed).cast(pl.String)))
     notes = [f"{name}: the file has {rows.height:,} targets, in {len(groups.rows):,} of its seeds."]
     if rows.select((pl.col(step) != pl.int_range(pl.len()).over(seed)).any()).item():
@@ -69,5 +72,6 @@ def _read(folder: Path) -> pl.DataFrame:
         return pl.read_parquet(path.read_bytes()).select(*KEYS, pl.exclude(*KEYS, TARGET), TARGET)
     except (OSError, pl.exceptions.PolarsError):
         raise InputError(
-            f"Cannot read {path}, where `regret import` saves the sequences of its study."
+            f"Cannot read {path}, where `regret import` saves the sequences of its study. Restore "
+            "that file, or import the predictions again into a new folder."
         ) from None

@@ -47,7 +47,10 @@ class Sheet:
         check_size(rows=frame.height, columns=frame.width)
         for name in frame.columns:
             if name == "*" or (name.startswith("^") and name.endswith("$")):
-                raise InputError(f"polars takes the column name {name!r} for a pattern: rename it.")
+                raise InputError(
+                    f"The column name {name!r} would be read as a regular expression. Rename the "
+                    "column."
+                )
         if "" in frame.columns:
             frame = frame.rename({"": f"{UNNAMED_PREFIX}{frame.columns.index('') + 1}"})
         rows = pl.int_range(first_row, first_row + frame.height, eager=True)
@@ -89,7 +92,9 @@ class Sheet:
         columns = self.frame.columns
         matches = [column for column in columns if match_key(column) == match_key(name)]
         if len(matches) > 1 and name not in matches:
-            raise InputError(f"{name!r} could be any of the columns {matches}: spell one exactly.")
+            raise InputError(
+                f"{name!r} could be any of the columns {matches}. Spell one of them exactly."
+            )
         if matches:
             return name if name in matches else matches[0]
         index = parse_position(name)
@@ -98,7 +103,9 @@ class Sheet:
         if index is None or is_typo:
             raise unknown("column", name, columns)
         if not -len(columns) <= index < len(columns):
-            raise InputError(f"There is no column {name.strip()}: the table has {len(columns)}.")
+            raise InputError(
+                f"There is no column {name.strip()}, because the table has only {len(columns)}."
+            )
         return columns[index]
 
 
@@ -131,15 +138,17 @@ def check_size(*, rows: int = 0, columns: int = 0) -> None:
         (max(rows, 0) * columns, MAX_CELLS, "cells"),
     ]:
         if count > limit:
-            raise InputError(f"The table has {count:,} {what}; the limit is {limit:,}.")
+            raise InputError(
+                f"The table has {count:,} {what}, but the limit is {limit:,}. Use a part of it."
+            )
 
 
 def check_bytes(count: int) -> None:
     """Raise `InputError` if a file's size, packed or unpacked, is over the limit."""
     if count > MAX_BYTES:
         raise InputError(
-            f"The file is over the limit of {MAX_BYTES / 2**30:g} GiB, as it is or unpacked: take "
-            "a part of it."
+            f"The file, or what it unpacks to, is over the limit of {MAX_BYTES / 2**30:g} GiB. "
+            "Use a part of it."
         )
 
 

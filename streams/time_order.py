@@ -96,7 +96,10 @@ class RowSorter:
             raise InputError(f"{problem} Or name another column in {setting('time')}. {_opt_out()}")
         if found["unsorted"]:
             return self._in_time_order(_only_one(found["unsorted"]))
-        note = f"No column holds dates, so each row counts as a period. See {setting('time')}."
+        note = (
+            "No column holds dates, so each row counts as a period. To name a column of times, "
+            f"give {setting('time')}."
+        )
         return self.in_file_order(note) if self.has_lags else self.in_file_order()
 
     def _rows(self, **columns: pl.Series) -> pl.DataFrame:
@@ -122,7 +125,10 @@ class RowSorter:
 
         notes = []
         if is_backwards:
-            notes.append(f"It runs backwards in {times}, so it is streamed forwards. {_opt_out()}")
+            notes.append(
+                f"The table runs backwards in {times}, so it is streamed from the earliest time. "
+                f"{_opt_out()}"
+            )
         elif direction == "unsorted":
             notes.append(f"Its rows were sorted by {times}. {_opt_out()}")
         is_reordered, period = bool(notes), ""
@@ -151,7 +157,7 @@ class RowSorter:
     def _check_all_dated(self, times: Times) -> None:
         if (undated := self.labelled & times.values.is_null()).any():
             row = self.sheet.row_numbers.filter(undated)[0]
-            raise InputError(f"Row {row} has no time in {times}: fill it in. {_opt_out()}")
+            raise InputError(f"Row {row} has no time in {times}. Fill in the cell. {_opt_out()}")
 
     def _repeated_time(self, rows: pl.DataFrame, repeats: pl.Series, times: Times) -> InputError:
         """Return the error for a time that occurs twice, naming the columns that tell it apart."""
@@ -165,7 +171,9 @@ class RowSorter:
                     remedies.append(setting("group", cells.name))
                 else:
                     remedies.append(f"{cells.name!r} too in {setting('group')}")
-        remedy = f"Delete the row, or name what tells the series apart in {setting('group')}."
+        remedy = (
+            f"Delete the row, or name the column that tells the series apart in {setting('group')}."
+        )
         if remedies:
             remedy = f"Give {' or '.join(remedies[:5])}."
         problem = "is the time of another row too, so its lags are unclear"
@@ -192,12 +200,15 @@ def _only_one(candidates: list[Times]) -> Times:
 def _notes_on_unused_dates(unsorted: list[Times], unreadable: list[str]) -> list[str]:
     """Return the reasons why a table that has dates is streamed in the file's order."""
     notes = [
-        f"{column!r} cannot be read as dates, so it orders no rows. See {setting('date_format')}."
+        (
+            f"{column!r} cannot be read as dates, so it does not set the order of the rows. If it "
+            f"holds dates, give their {setting('date_format')}."
+        )
         for column in unreadable
     ]
     for times in unsorted[:1]:
         option = setting("time", ",".join(times.columns))
-        notes.append(f"Its rows are not in order of {times}; {option} would sort them.")
+        notes.append(f"Its rows are not in order of {times}. Give {option} to sort them.")
     return notes
 
 

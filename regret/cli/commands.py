@@ -97,7 +97,8 @@ def _run_and_print(command: Runnable, folder: Path | None) -> None:
         for problem in results.problems:
             _print_note(problem)
         _print_note(
-            "The run is incomplete. What is done is kept, and its command will try the rest again."
+            "The run is incomplete. The finished steps are kept. Run the same command again to "
+            "continue."
         )
         sys.exit(1)
 
@@ -107,7 +108,11 @@ def _print_costs(study: Study) -> None:
     from regret.llm.cost.estimate import as_table
 
     estimates = study.dry_run()
-    click.echo(as_table(estimates).text(_width()) if estimates else "No --llm, so no requests.")
+    click.echo(
+        as_table(estimates).text(_width())
+        if estimates
+        else "The study has no language model, so it sends no requests. Add one with --llm."
+    )
     for preview in dict.fromkeys(each.preview for each in estimates if each.preview):
         click.echo("\n" + printable(str(preview)))
 
@@ -218,7 +223,7 @@ def list_catalogs() -> None:
                 [name, groups(name, datasets.GROUPS)]
                 for name in [*datasets.CATALOG, *FAMILIES, DIABETES]
             ],
-            "The group `all` is the paper's 17. Only diabetes is real.",
+            "The group `all` has the paper's 17 datasets. Only diabetes is real data.",
         ),
         Table(
             "Learners",
@@ -228,10 +233,10 @@ def list_catalogs() -> None:
                 for name, entry in learners.CATALOG.items()
                 if name not in learners.KNN_SEARCH
             ]
-            + [[learners.HEDGE, "Mixes the run's others", ""]]
+            + [[learners.HEDGE, "A weighted mix of the run's other learners", ""]]
             + [["conformal:NAME", "NAME, with its own errors as a distribution", ""]],
-            "The group `all` is the paper's 26, and `knn_search` its 70 KNN variants, with names "
-            f"such as {next(iter(learners.KNN_SEARCH))}.",
+            "The group `all` has the paper's 26 learners. The group `knn_search` has its 70 KNN "
+            f"variants, with names such as {next(iter(learners.KNN_SEARCH))}.",
         ),
         Table(
             "Providers",

@@ -40,16 +40,28 @@ def check_learner(learner: Any) -> None:
 
     first = predictions(stream, all_steps, "a stream that starts with one example")
     again = predictions(stream, all_steps, "a second run")
-    _require((first == again).all(), subject, "does not repeat its predictions: seed it")
+    _require(
+        (first == again).all(),
+        subject,
+        "does not repeat its predictions. Give its random numbers a fixed seed",
+    )
     if not subject.in_order:
         resumed = predictions(stream, all_steps[half:], "a resumed run")
-        _require((first[half:] == resumed).all(), subject, "keeps state between steps")
+        _require(
+            (first[half:] == resumed).all(),
+            subject,
+            "keeps state between steps. Predict only from the history that is passed in",
+        )
 
     X, y = stream.X.copy(), stream.y.copy()
     X[half + 1 :] += 7
     y[half:] -= 100
     changed = predictions(replace(stream, X=X, y=y), all_steps[:half], "changed later examples")
-    _require((first[:half] == changed).all(), subject, "looks ahead")
+    _require(
+        (first[:half] == changed).all(),
+        subject,
+        "looks ahead: its predictions change with later examples",
+    )
 
     predictions(replace(stream, y=np.full_like(y, 2.5)), all_steps, "a constant target")
     duplicated = np.arange(len(y)) // 2

@@ -48,7 +48,10 @@ def open_questions(settings: ExportSettings) -> Iterator[dict[str, Any]]:
     chosen = find_prompts(settings.prompts or runs_prompts, study)
     prompts = {name_with(settings.name, prompt): prompt for prompt in chosen}
     if taken := prompts.keys() & data.learners.keys():
-        raise InputError(f"The run has a learner {min(taken)!r}: give another {setting('name')}.")
+        raise InputError(
+            f"The run already has a learner called {min(taken)!r}. Choose another "
+            f"{setting('name')}."
+        )
     for name, prompt in prompts.items():
         answered = set(imported[name].select(QUESTION).iter_rows() if name in imported else ())
         for case in cases:
@@ -68,7 +71,7 @@ def write_questions(settings: ExportSettings) -> int:
         raise InputError(f"Say which file to write, with {setting('out')}.")
     path, count = Path(settings.out).expanduser(), 0
     if path.exists():  # It may hold predictions by now.
-        raise InputError(f"{path} exists: give another {setting('out')}.")
+        raise InputError(f"{path} already exists. Choose another {setting('out')}.")
     try:
         with path.open("x", encoding="utf-8") as file:
             for line in json_lines(settings):
@@ -89,7 +92,7 @@ def _saved_study(run: LoadedRun, folder: Path) -> StudySettings:
     lacks_data = any(str(copy) in study.tables.values() and not copy.exists() for copy in copies)
     if lacks_data or any(spec and spec.use == PYTHON_ONLY for spec in dataset_specs(study)):
         raise InputError(
-            f"The run in {folder} had its data or a function from Python. Export it from there, "
+            f"The run in {folder} took its data or a function from Python. Export it from Python, "
             "with regret.Export(run=folder, study=study)."
         )
     return study
@@ -99,7 +102,9 @@ def _draw_cases(study: StudySettings, data: RunData, folder: Path) -> Cases:
     """Draw the study's cases again. They must still have the run's identities and targets."""
     study = with_defaults(study)
     sources = load_sources(for_rereading(study, data.datasets), notes=[])
-    changed = InputError(f"The data has changed since the run in {folder}: run it again.")
+    changed = InputError(
+        f"The data has changed since the run in {folder}. Run the study again, and then export it."
+    )
     identities = {name: info.identity for name, info in data.datasets.items()}
     if {source.name: identity_of(source, study) for source in sources} != identities:
         raise changed

@@ -37,7 +37,10 @@ async def run_import(settings: ImportSettings, *, progress: Progress, write: boo
         folders = [Path(settings.out).expanduser()]
     if len(folders) != 1:
         out = setting("out", placeholder="DIR")
-        raise InputError(f"Give {out}: the run that the predictions belong to, or a new folder.")
+        raise InputError(
+            f"Give {out} to say where the predictions go. It can be an existing run's folder or a "
+            "new one."
+        )
     (folder,), path = folders, Path(settings.file).expanduser()
     rows = read_predictions(path, settings.features)
     own_rows, _ = _chosen_rows(rows, settings.models, keep_baselines=True)
@@ -124,8 +127,8 @@ def _chosen_rows(
         models = [name for name in present if name not in ours]
         if copies := len(present) - len(models):
             notes.append(
-                f"Left out {copies} of the paper's own baselines; "
-                f"{setting('models')} can name them."
+                f"Left out {copies} of the paper's own baselines. To import them, name them in "
+                f"{setting('models')}."
             )
     for name in models:
         if name not in present:
@@ -140,7 +143,7 @@ def _answers(
     for name in rows["learner"].unique(maintain_order=True):
         if name in data.learners:
             raise InputError(
-                f"The run has a learner {name!r} of its own: rename the one in {path}."
+                f"The run already has a learner called {name!r}. Rename the one in {path}."
             )
     rows = _with_question_columns(rows, data, path)
     matched = rows.join(data.questions, on=QUESTION, suffix="_here", maintain_order="left")
@@ -199,8 +202,9 @@ def _in_target_units(rows: pl.DataFrame, own_prompts: Sequence[Prompt], path: Pa
         given = pl.col(name) if name in rows.columns else pl.lit(None, pl.Float64)
         if not (wrong := rows.filter(differ(given, ours))).is_empty():
             raise InputError(
-                f"Row {wrong['file_row'][0]} of {path} has a `{name}` of {wrong[name][0]:g}, which "
-                "is not that of its prompt. Nothing was imported."
+                f"Row {wrong['file_row'][0]} of {path} has a `{name}` of {wrong[name][0]:g}, "
+                "which differs from its prompt's. Nothing was imported. Restore the value that "
+                "was exported."
             )
         rows = rows.with_columns(pl.coalesce(ours, given).alias(name))
         if not (unknown_units := rows.filter(pl.col(name).is_null())).is_empty():
@@ -223,7 +227,10 @@ def _check_rows(
     If the file has targets, `matched` has the run's own beside them, as `target_here`.
     """
     if matched.is_empty():
-        raise InputError(f"No row of {path} is for a dataset, seed and step that the run has.")
+        raise InputError(
+            f"No row of {path} is for a dataset, seed and step that the run has. Check that the "
+            "file belongs to this run."
+        )
     if "check" in matched.columns:
         _check_prompts(matched, prompts, path)
         _check_questions(matched, data, path)
@@ -237,11 +244,17 @@ def _check_answers(rows: pl.DataFrame, path: Path) -> None:
     if "std" in rows.columns:
         faulty = rows.filter(~pl.col("std").is_between(0, MAX_PREDICTION))
         if not faulty.is_empty():
-            raise InputError(f"Row {faulty['file_row'][0]} of {path} has an impossible `std`.")
+            raise InputError(
+                f"Row {faulty['file_row'][0]} of {path} has an impossible `std`. It must be a "
+                "finite number, and not negative."
+            )
     repeats = rows.filter(~pl.struct(*QUESTION, "learner").is_first_distinct())
     if not repeats.is_empty():
         row = repeats.row(0, named=True)
-        raise InputError(f"Row {row['file_row']} of {path} repeats a step of {row['learner']}.")
+        raise InputError(
+            f"Row {row['file_row']} of {path} repeats a step of {row['learner']}. Keep one row "
+            "for each question."
+        )
 
 
 def _check_prompts(matched: pl.DataFrame, prompts: Sequence[Prompt], path: Path) -> None:
@@ -249,7 +262,7 @@ def _check_prompts(matched: pl.DataFrame, prompts: Sequence[Prompt], path: Path)
     if not edited.is_empty():
         raise InputError(
             f"The prompt {edited['prompt_name'][0]!r} has been edited since {path} was exported. "
-            "Nothing was imported."
+            "Nothing was imported. Restore the prompt, or export the questions again."
         )
 
 
@@ -260,8 +273,9 @@ def _check_questions(matched: pl.DataFrame, data: RunData, path: Path) -> None:
         question = (data.datasets[dataset].identity, seed, step, query)
         if check not in (question_code(*question, ours), question_code(*question, None)):
             raise InputError(
-                f"Row {number} of {path} was not exported from a run with this one's {dataset}, "
-                "or has been changed. Nothing was imported."
+                f"Row {number} of {path} does not match this run's dataset {dataset}: it was "
+                "exported from another run, or has been changed. Nothing was imported. Export "
+                "the questions again."
             )
 
 
@@ -272,6 +286,6 @@ def _check_targets(matched: pl.DataFrame, path: Path) -> None:
         raise InputError(
             f"Row {row['file_row']} of {path} ({row['learner']}, {row['dataset']}, seed "
             f"{row['seed']}, step {row['step']}) has the target {row['target']}, but the run's is "
-            f"{row['target_here']}. Nothing was imported. "
-            f"Were the {setting('decimals')} and the study the same?"
+            f"{row['target_here']}. Nothing was imported. Check that the predictions were made "
+            f"for the same study, with the same {setting('decimals')}."
         )

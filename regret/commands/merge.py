@@ -25,7 +25,10 @@ NewNames = dict[str, str]
 def join(runs: list[SavedRun], folders: list[Path]) -> SavedRun:
     """Pool the runs in these folders. Where they overlap, the earlier run's predictions count."""
     if len(studies := {run.data.study for run in runs}) > 1:
-        raise InputError(f"One report cannot mix runs of {' and '.join(sorted(studies))}.")
+        raise InputError(
+            f"One report cannot mix runs of {' and '.join(sorted(studies))}. Make a separate "
+            "report for each kind of study."
+        )
     if len(runs) == 1:
         return runs[0]
     run_names = [folder.resolve().name for folder in folders]
@@ -222,5 +225,8 @@ def _selected(
             raise unknown(kind, name, present)
     names = [name for name in expand_groups(asked or ["all"], groups) if name in present]
     if not names:
-        raise InputError(f"The runs have no {kind} among {', '.join(asked or [])}.")
+        raise InputError(
+            f"The runs have no {kind} among {', '.join(asked or [])}. Choose from "
+            f"{', '.join(present)}."
+        )
     return {name: name for name in names}

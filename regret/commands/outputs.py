@@ -92,8 +92,9 @@ class OutputFolder:
             with suppress(OSError):
                 if name not in ours and (self.folder / name).exists():
                     raise InputError(
-                        f"{self.folder / name} is not listed in {LISTING_FILE} as a run's file, "
-                        f"and would be overwritten. Move it, or choose another {setting('out')}."
+                        f"{self.folder / name} would be overwritten, and {LISTING_FILE} does not "
+                        "list it as a file that Regret wrote. Move it, or choose another "
+                        f"{setting('out')}."
                     )
 
     def _set_edits_aside(self, new_hashes: dict[str, str]) -> list[str]:

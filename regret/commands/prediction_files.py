@@ -37,7 +37,9 @@ def read_predictions(path: Path, features: Sequence[str] = ()) -> pl.DataFrame:
     try:
         return _read_rows(path, features)
     except ReadError as error:  # Its remedy is an option of a study's own table.
-        raise InputError(f"{error.problem} Correct {path}: nothing was imported.") from None
+        raise InputError(
+            f"{error.problem} Nothing was imported. Correct {path} and try again."
+        ) from None
 
 
 def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:

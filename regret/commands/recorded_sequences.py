@@ -29,13 +29,14 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
     for name in ("seed", "step", "target"):
         if name not in rows.columns:
             raise InputError(
-                f"{path} needs a column {name!r}, unless {setting('out')} names the folder of the "
-                "run that it answers."
+                f"{path} needs a column {name!r}. If the predictions belong to an existing run, "
+                f"give its folder as {setting('out')} instead."
             )
     if "query" in rows.columns and (rows["query"] != 0).any():
         raise InputError(
-            f"{path} has several queries for a step, so it is not of sequences. Run `plateau` on "
-            f"its data, with {setting('test')} for a given split, and import it into that folder."
+            f"{path} has several queries for a step, so it does not hold online sequences. Run "
+            f"`plateau` on its data, with {setting('test')} for a given split, and import it into "
+            "that folder."
         )
     features = [name for name in rows.columns if name.startswith(FEATURE_PREFIX)]
     problems = {
@@ -55,12 +56,15 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
     examples = rows.group_by(_STEP).agg(pl.col(*features, "target").drop_nulls().first())
     if examples.select(pl.len().over("dataset", "seed").max().over("dataset").min()).item() < 2:
         raise InputError(
-            f"No seed in {path} has more than one step, so it is not of sequences. Run `compare` "
-            "on its data, and import it into that folder."
+            f"No seed in {path} has more than one step, so it does not hold online sequences. Run "
+            "`compare` on its data, and import it into that folder."
         )
     for name in features:
         if not examples[name].count():
-            raise InputError(f"Column {name.removeprefix(FEATURE_PREFIX)!r} of {path} is empty.")
+            raise InputError(
+                f"Column {name.removeprefix(FEATURE_PREFIX)!r} of {path} is empty. Take it out of "
+                f"{setting('features')}."
+            )
     names = {name: name.removeprefix(FEATURE_PREFIX) for name in features}
     names |= dict(zip([*_STEP, "target"], [*KEYS, TARGET], strict=True))
     return examples.sort(_STEP).rename(names)
@@ -77,7 +81,8 @@ def _check_learners_agree(rows: pl.DataFrame, column: str, path: Path) -> None:
         raise InputError(
             f"Rows {row['first_row']} and {row['file_row']} of {path} are both for seed "
             f"{row['seed']}, step {row['step']}, but differ in "
-            f"{column.removeprefix(FEATURE_PREFIX)!r}. Nothing was imported."
+            f"{column.removeprefix(FEATURE_PREFIX)!r}. Nothing was imported. Make the two rows "
+            "agree, or give them different seeds."
         )
 
 

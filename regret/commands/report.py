@@ -68,7 +68,7 @@ async def run_report(settings: ReportSettings, *, progress: Progress, write: boo
     folder = settings.folder
     is_in_place = folder.resolve() in [run.resolve() for run in as_paths(settings.runs)]
     if not is_in_place and (folder / FILE).exists():
-        raise InputError(f"{folder} holds another run: choose another {setting('out')}.")
+        raise InputError(f"{folder} holds another run. Choose another {setting('out')}.")
     outputs = OutputFolder(folder)
     with load_report(settings, progress) as report, ExitStack() as lock:
         resources = report.runner.resources
@@ -159,7 +159,10 @@ def _inherit(given: ReportSettings, first: LoadedRun) -> tuple[ReportSettings, S
     rescoring = {name: options[name] for name in RESCORING_OPTIONS if name in options}
     for name in rescoring:
         if name not in study_type.model_fields:
-            raise InputError(f"{setting(name)} does not apply to a {study_type.command} run.")
+            raise InputError(
+                f"{setting(name)} does not apply to a {study_type.command} run. Leave the option "
+                "out."
+            )
     where_to_fit: dict[str, Any] = {"workers": given.workers, "cluster": given.cluster}
     return ReportSettings(**options), study_type(**stored | rescoring | where_to_fit)
 

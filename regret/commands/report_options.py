@@ -91,7 +91,9 @@ def _complete_labels(
         if name not in known:
             raise unknown(f"learner or dataset in {setting('label')}", name, known)
         if not text.strip():
-            raise InputError(f"{setting('label')} gives {name!r} no text.")
+            raise InputError(
+                f"{setting('label')} gives {name!r} no text. Write the new name after the = sign."
+            )
     labels, prompts = dict(given), defaultdict(set)
     for _, base, prompt in map(_split_name, learners):
         prompts[base].add(prompt)
@@ -104,5 +106,8 @@ def _complete_labels(
             labels.setdefault(name, prefix + given[base] + suffix)
     for names in (set(learners), datasets):
         if duplicate := first_duplicate(labels.get(name, name).strip() for name in names):
-            raise InputError(f"With {setting('label')}, two would be called {duplicate!r}.")
+            raise InputError(
+                f"With {setting('label')}, two learners or datasets would be called "
+                f"{duplicate!r}. Give them different labels."
+            )
     return labels

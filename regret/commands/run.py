@@ -107,7 +107,8 @@ def _plan(settings: StudySettings, progress: Progress) -> Plan[Any]:
     if columns := still_empty_columns(plan):
         plan = study.plan(excluding(settings, columns))
         notes += [
-            f"{column}: empty in the rows that run, and left out as before." for column in columns
+            f"The column {column} is still empty in the rows used, and is left out as before."
+            for column in columns
         ]
     data = replace(plan.saved.data, notes=[*map(Message, notes), *plan.saved.data.notes])
     plan = replace(plan, saved=replace(plan.saved, data=data))
@@ -157,7 +158,8 @@ def _reused_stores(settings: StudySettings) -> Iterator[list[Store]]:
     folders = as_paths(settings.reuse)
     if settings.folder.resolve() in [folder.resolve() for folder in folders]:
         raise InputError(
-            f"{setting('reuse')} names this run's own folder, whose answers are always used."
+            f"{setting('reuse')} names this run's own folder, whose answers are always used. "
+            "Leave it out."
         )
     with ExitStack() as stack:
         yield [stack.enter_context(read_store(folder)) for folder in folders]

@@ -95,7 +95,7 @@ class Status:
         def money(amount: float) -> str:
             return dollars(amount) if amount else NOTHING
 
-        note = "A language model's counts are of requests, and other learners' of steps or fits."
+        note = "The counts are requests for a language model, and steps or fits for other learners."
         rows = [
             [s.learner, count(s.done), count(s.left), money(s.spent), money(s.held), s.state]
             for s in self.learners
@@ -106,8 +106,8 @@ class Status:
         """Describe the money that is spent and reserved, or return "" if there is none."""
         if self.held:
             return (
-                f"The folder has spent {dollars(self.spent)}, and holds {dollars(self.held)} as "
-                "the worst case of requests of unknown cost. Both count against its budget."
+                f"The folder has spent {dollars(self.spent)}, and holds {dollars(self.held)} in "
+                "reserve for requests whose cost is not known. Both count against its budget."
             )
         return f"The folder has spent {dollars(self.spent)}." if self.spent else ""
 

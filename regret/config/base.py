@@ -6,6 +6,7 @@ says what it needs in order to have an effect.
 """
 
 import inspect
+import re
 import textwrap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -180,7 +181,10 @@ def refuse_unused(settings: Settings, names: Iterable[str], *, needs: str) -> No
     """
     for name in names:
         if getattr(settings, name) != type(settings).model_fields[name].default:
-            raise InputError(f"{setting(name)} does not apply: it needs {needs}.")
+            raise InputError(
+                f"{setting(name)} does not apply: it needs {needs}. Leave it out, or change the "
+                "other options."
+            )
 
 
 def _explain(error: ValidationError) -> str:
@@ -188,6 +192,12 @@ def _explain(error: ValidationError) -> str:
     first = error.errors()[0]
     if isinstance(cause := first.get("ctx", {}).get("error"), InputError):
         return str(cause)
-    message = first["msg"].removeprefix("Value error, ").removeprefix("Input ")
+    message = first["msg"].removeprefix("Value error, ")
     names = [part for part in first["loc"] if isinstance(part, str)]
-    return f"{setting(names[0])}: {message}." if names else f"{message}."
+    if not names:
+        return f"{message}."
+    if first["type"] == "missing":
+        return f"{setting(names[0])} is required."
+    # pydantic's subject, as in "Input should be" or "List should have", gives way to the option.
+    message = re.sub(r"^[A-Z][a-z]+ (?=should)", "", message)
+    return f"{setting(names[0])}{' ' if message[0].islower() else ': '}{message}."

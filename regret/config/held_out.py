@@ -37,7 +37,8 @@ class HeldOutSettings(StudySettings):
     def _refuse_seeds_with_a_test_file(self) -> Self:
         if self.test is not None and self.seeds not in (None, 1, self.default_seeds):
             raise ValueError(
-                f"{setting('seeds')} cannot be used with {setting('test')}, which gives one split"
+                f"{setting('seeds')} cannot be used with {setting('test')}, which gives only one "
+                "split. Leave one of them out"
             )
         return self
 

@@ -196,7 +196,8 @@ class LLMOptions(Settings):
             raise ValueError("must look like http://127.0.0.1:8000/v1")
         if parts.username or parts.password or parts.query:
             raise ValueError(
-                f"is recorded, so it cannot hold a key or a query: use {setting('api_key_env')}"
+                "is saved with the run, so it cannot hold a key or a query. Pass a key with "
+                f"{setting('api_key_env')}"
             )
         return url.rstrip("/")
 
@@ -205,7 +206,10 @@ class LLMOptions(Settings):
     def _check_headers(cls, headers: dict[str, str] | None) -> dict[str, str] | None:
         for name, variable in (headers or {}).items():
             if not re.fullmatch(r"[\w-]+", name, re.ASCII) or not re.fullmatch(_VARIABLE, variable):
-                raise ValueError("needs a header's name and a variable's, such as x-team=MY_TEAM")
+                raise ValueError(
+                    "needs the name of a header and the name of an environment variable, such as "
+                    "x-team=MY_TEAM"
+                )
             if name.lower() in ("host", "content-length", "content-type", "transfer-encoding"):
                 raise ValueError(f"cannot set {name!r}")
         return headers
@@ -215,13 +219,16 @@ class LLMOptions(Settings):
     def _check_params(cls, params: dict[str, Any]) -> dict[str, Any]:
         if taken := sorted(_RESERVED & set(params)):
             raise ValueError(
-                f"cannot set {taken[0]!r}; see {setting('max_tokens')} and {setting('samples')}"
+                f"cannot set {taken[0]!r}, which Regret sets itself. See {setting('max_tokens')} "
+                f"and {setting('samples')}"
             )
         try:
             json.dumps(params, allow_nan=False)
             tomli_w.dumps(params)
         except (TypeError, ValueError):
-            raise ValueError("must be JSON with no null in it, as study.toml has none") from None
+            raise ValueError(
+                "must be JSON with no null in it, because study.toml cannot store one"
+            ) from None
         return params
 
 

@@ -32,7 +32,7 @@ def models_with_prompts(settings: StudySettings) -> list[tuple[LLM, Prompt]]:
     for prompt in settings.prompt:
         if prompt.name not in used:
             raise InputError(
-                f"The prompt {prompt.name!r} is not used: add it to {setting('prompts')}."
+                f"The prompt {prompt.name!r} is not used. Add it to {setting('prompts')}."
             )
     return pairs
 
@@ -41,7 +41,7 @@ def find_prompts(names: Sequence[str], settings: StudySettings) -> list[Prompt]:
     """Look these names up among the built-in prompts and the study's own."""
     own: list[Prompt] = settings.prompt
     if name := first_duplicate([*built_in_prompts(), *(prompt.name for prompt in own)]):
-        raise InputError(f"There is already a prompt called {name!r}: rename yours.")
+        raise InputError(f"There is already a prompt called {name!r}. Rename yours.")
     known = built_in_prompts() | {prompt.name: prompt for prompt in own}
     for name in names:
         if name not in known:
@@ -60,16 +60,19 @@ def default_prompt_names(settings: StudySettings) -> list[str]:
 def _check_messages(model: LLM, prompt: Prompt) -> None:
     if prompt.turns and model.completions:
         raise InputError(
-            f"The prompt {prompt.name!r} has `turns`, which need the chat route: leave out "
+            f"The prompt {prompt.name!r} has `turns`, which need the chat route. Leave out "
             f"{setting('completions')}."
         )
     if prompt.system and model.completions:
         raise InputError(
-            f"The prompt {prompt.name!r} has a `system` message, for which "
-            f"{setting('completions')} has no place: put it in `head`."
+            f"The prompt {prompt.name!r} has a `system` message, which {setting('completions')} "
+            "cannot send. Move its text to `head`."
         )
     if prompt.system and "system" in model.params:
-        raise InputError(f"The prompt {prompt.name!r} and {setting('params')} both set `system`.")
+        raise InputError(
+            f"The prompt {prompt.name!r} and {setting('params')} both set `system`. Keep only one "
+            "of them."
+        )
 
 
 def _with_study_defaults(settings: StudySettings) -> list[LLM]:
@@ -105,7 +108,7 @@ def _addressed_provider(settings: StudySettings) -> str | None:
     if len(providers) > 1 and any(getattr(settings, name) for name in ADDRESS_OPTIONS):
         raise InputError(
             f"{setting('base_url')}, {setting('api_key_env')} and {setting('header_env')} could "
-            "mean any of several providers: give each model its own in a study file."
+            "mean any of several providers. Give each model its own in a study file."
         )
     return min(providers, default=None)
 
@@ -167,7 +170,7 @@ def for_scoring(model: LLM, prompt: Prompt, name: str) -> LLM:
     elif not model.is_local and (prompt.system or prompt.turns):
         problem = "a server is scored on its completions route, which takes no `system` or `turns`"
     elif decoding:
-        problem = f"it then writes no reply, so {decoding[0]} does not apply"
+        problem = f"a scored model writes no reply, so {decoding[0]} does not apply"
     else:
         completions = model.completions or not model.is_local
         return model.model_copy(
@@ -179,8 +182,8 @@ def for_scoring(model: LLM, prompt: Prompt, name: str) -> LLM:
 def as_conformal(name: str) -> str:
     """Return the sentence that tells how to include a model that cannot be scored."""
     return (
-        f"In `simulate`, add conformal:{name} to {setting('learners')} to include it: it is then "
-        "asked for numbers, which get a distribution from its own earlier errors"
+        f"To include it in `simulate`, add conformal:{name} to {setting('learners')}. It is then "
+        "asked for numbers, and its earlier errors turn them into distributions"
     )
 
 
@@ -193,21 +196,21 @@ def check_model(model: LLM) -> None:
     is_greedy = any(model.params.get(name) == value for name, value in _GREEDY_PARAMS.items())
     if model.samples > 1 and (is_greedy or model.params.keys() & {"seed", "random_seed"}):
         raise InputError(
-            f"With these {setting('params')}, {setting('samples')} could be one answer paid for "
-            f"{model.samples} times: leave out any seed, top_k=1, top_p=0 or do_sample=false."
+            f"With these {setting('params')}, {setting('samples')} could pay {model.samples} "
+            "times for the same answer. Leave out any seed, top_k=1, top_p=0 or do_sample=false."
         )
     if model.samples > 1 and not model.params.get("temperature", model.temperature):
         raise InputError(
-            f"{setting('samples')} needs a {setting('temperature')} above 0, or all would be the "
-            "same."
+            f"{setting('samples')} needs a {setting('temperature')} above 0, or all the samples "
+            "would be the same."
         )
     if model.tier and (not model.provider.has_flex or "service_tier" in model.params):
         with_flex = " and ".join(name for name, each in PROVIDERS.items() if each.has_flex)
         raise InputError(
-            f"{setting('tier')} does not apply to {model.model}: it is for {with_flex}, with no "
-            "service_tier among the parameters."
+            f"{setting('tier')} does not apply to {model.model}. It works only with {with_flex}, "
+            "and only if no parameter sets service_tier."
         )
     if model.completions and not model.provider.has_completions:
         raise InputError(
-            f"{model.model} has no completions route: leave out {setting('completions')}."
+            f"{model.model} has no completions route. Leave out {setting('completions')}."
         )

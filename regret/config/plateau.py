@@ -83,7 +83,10 @@ class PlateauSettings(HeldOutSettings):
     @model_validator(mode="after")
     def _refuse_contradictions(self) -> Self:
         if self.test is not None and self.redraw:
-            raise ValueError(f"{setting('redraw')} cannot be used with {setting('test')}")
+            raise ValueError(
+                f"{setting('redraw')} cannot be used with {setting('test')}, whose queries are "
+                "fixed. Leave one of them out"
+            )
         if self.test is None and None in (self.queries, self.llm_queries):
             raise ValueError(f"Without {setting('test')}, the number of queries must be given")
         return self

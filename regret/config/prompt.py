@@ -142,7 +142,7 @@ class Prompt(Settings):
         except re.error as error:
             raise ValueError(f"is not a regular expression ({error})") from None
         if groups > 1:
-            raise ValueError("can have only one group, for the number: write others as (?:...)")
+            raise ValueError("can have only one group, for the number. Write any others as (?:...)")
         return answer
 
     @property

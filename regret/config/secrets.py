@@ -124,7 +124,10 @@ def _read(name: str, value: str) -> str:
     if not (variable := _VARIABLE.fullmatch(value)):
         return value
     if not (secret := os.environ.get(variable[1], "").strip()):
-        raise InputError(f"The parameter {name!r} is a secret: set {variable[1]} to it.")
+        raise InputError(
+            f"The parameter {name!r} is a secret, and its environment variable is empty. Set "
+            f"{variable[1]} to its value."
+        )
     _seen.add(secret)
     return secret
 
@@ -149,8 +152,8 @@ def secret_values(params: Params) -> list[str]:
 def notes_on_guessed_secrets(params: Params) -> list[str]:
     """Return a note for each parameter that is taken for a secret without being marked as one."""
     return [
-        f"The parameter {name!r} is taken for a secret, so it is not written, and its value does "
-        f"not tell one learner from another. study.toml has {_reference(name, value)} in its place."
+        f"The parameter {name!r} is taken for a secret, so its value is not saved, and changing "
+        f"it does not make a new learner. study.toml has {_reference(name, value)} in its place."
         for name, value in secrets_in(params)
         if not _VARIABLE.fullmatch(value)
     ]

@@ -146,7 +146,7 @@ class SimulateSettings(StudySettings):
         if self.lags and self.lags[0] <= self.delay:
             raise ValueError(
                 f"With {setting('delay', self.delay)}, the target at lag {self.lags[0]} has not "
-                f"arrived yet: the shortest of {setting('lags')} can be {self.delay + 1}"
+                f"arrived yet. Make the shortest of {setting('lags')} at least {self.delay + 1}"
             )
         if self.drift_at and not self.drift:
             raise ValueError(f"{setting('drift_at')} needs {setting('drift')}")

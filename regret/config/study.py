@@ -52,7 +52,10 @@ _NEEDS_RANDOM_STREAMS = Requirement(
         or study.settings.has_synthetic_data
         or (study.settings.design.shuffle and not study.settings.has_groups)
     ),
-    lambda: f"{setting('shuffle')}, since a table in its own order is streamed once, as a group is",
+    lambda: (
+        f"{setting('shuffle')} and a table without groups, since rows in their own order and "
+        "groups are streamed only once"
+    ),
 )
 _NEEDS_CHOSEN_SEEDS = Requirement(
     lambda study: study.settings.datasets or not study.settings.has_groups,
@@ -70,7 +73,7 @@ def _parse_prompt(value: Any) -> Prompt:
     if isinstance(value, Prompt):
         return value
     if not isinstance(value, dict):
-        raise ValueError(f"defines prompts; to choose one, see {setting('prompts')}")
+        raise ValueError(f"defines prompts. To choose one, see {setting('prompts')}")
     try:
         return Prompt(**value)
     except InputError as error:
@@ -211,8 +214,8 @@ class StudySettings(LLMOptions, CommonOptions):
         ge=0,
         le=15,
         description=(
-            "Round features and targets to this many decimal places. By default, the paper's "
-            "datasets are rounded to 2 places, and others are not rounded."
+            "Round features and targets to this many decimal places. By default, synthetic data "
+            "is rounded to 2 places, and tables are not rounded."
         ),
     )
     noise: Annotated[float, Flag("STD", section=STREAMS, position=1), NEEDS_SYNTHETIC_DATA] = Field(

@@ -77,7 +77,7 @@ def parse_study_file(text: str, folder: Path) -> StudyFile:
 
     given = tomllib.loads(text)
     if key := first_duplicate(key.replace("-", "_") for key in given):
-        raise InputError(f"The study file sets `{key}` twice.")
+        raise InputError(f"The study file sets `{key}` twice. Keep only one of them.")
     options = {key.replace("-", "_"): value for key, value in given.items()}
     options |= {key: resolve(options[key]) for key in _PATH_OPTIONS if key in options}
     command, versions = options.pop("command", None), options.pop("versions", {})

@@ -45,4 +45,4 @@ def _check_model_default(study: StudyContents, name: str, *, needs_server: bool)
         _check(study, name, NEEDS_SERVER)
         models = [llm for llm in models if not llm.is_local]
     if all(name in llm.model_fields_set for llm in models):
-        refuse_unused(settings, [name], needs="a model that does not set its own")
+        refuse_unused(settings, [name], needs="a model that does not set its own value for it")

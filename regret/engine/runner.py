@@ -49,7 +49,7 @@ class Runner:
             self.resources.progress.clear()
         if self.interrupted and self._checkpointer:
             self.resources.progress.note(
-                "Interrupted. Writing what there is; the same command will resume."
+                "Interrupted. Saving the results so far. Run the same command again to resume."
             )
 
 

@@ -126,8 +126,9 @@ def _require_imported_distributions(data: RunData, loss: Loss) -> None:
     points = data.predictions.filter(pl.col("learner").is_in(imported))
     if not (points := points.filter(is_point(points.columns))).is_empty():
         raise InputError(
-            f"The imported {points['learner'][0]} has points on held-out queries, and no earlier "
-            f"errors, so it has no {LOSSES[loss].title}. Import it with a `std` column."
+            f"The imported {points['learner'][0]} has only point predictions, and no earlier "
+            f"errors to make a distribution from, so it has no {LOSSES[loss].title}. Import it "
+            "with a `std` column."
         )
 
 
@@ -138,5 +139,6 @@ def _require_held_back_errors(data: RunData, loss: Loss) -> None:
         if rows.height and (column not in rows.columns or rows[column].has_nulls()):
             raise InputError(
                 f"The {LOSSES[loss].title} of a held-out query needs each learner's errors on its "
-                f"examples. Run the study again with {setting('loss', loss)}: its answers are kept."
+                f"examples. Run the study again with {setting('loss', loss)}. The stored answers "
+                "will be reused."
             )

@@ -106,7 +106,10 @@ class StepJobs:
             scorable[name] = rows.filter(~needs_errors | pl.col("error_rms").is_not_null())
             if waiting := rows.height - scorable[name].height:
                 why = (job.progress().why if job else "") or "the run had not finished"
-                text = f"{name}: {waiting:,} points need its errors on the examples: {why}."
+                text = (
+                    f"{name}: {waiting:,} predictions cannot be scored until its errors on the "
+                    f"examples are known: {why}."
+                )
                 problems.append(Message(text, name))
         questions = with_held_back_errors(data.questions, self._cases, held_back)
         return replace(data, questions=questions, problems=data.problems + problems), scorable

@@ -80,7 +80,9 @@ def resolve(
         raise InputError(f"Cannot use {name or use!r} as a learner: {error}") from None
     if min_examples > 1:
         if not isinstance(learner, Estimator):
-            raise InputError(f"`min_examples` is for estimators, and {name or use!r} is not one.")
+            raise InputError(
+                f"`min_examples` is for estimators, and {name or use!r} is not one. Leave it out."
+            )
         learner = replace(learner, min_examples=min_examples)
     default_name = getattr(learner, "name", "") or type(obj).__name__
     return renamed(learner, name or default_name)

@@ -42,7 +42,7 @@ class Normal:
 
     def __post_init__(self) -> None:
         if self.std < 0:
-            raise ValueError(f"a Normal's std cannot be negative, and is {self.std}")
+            raise ValueError(f"a Normal's std cannot be negative, but it is {self.std}")
 
     @property
     def point(self) -> float:

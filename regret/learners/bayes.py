@@ -34,7 +34,8 @@ class Bayes(Learner):
         longest = (questions.stop - questions.start).max()
         if stream.prior.length_scale and longest > MAX_KERNEL_EXAMPLES:
             raise InputError(
-                f"On {stream.dataset}, {self.name} takes up to {MAX_KERNEL_EXAMPLES:,} examples."
+                f"On {stream.dataset}, {self.name} takes up to {MAX_KERNEL_EXAMPLES:,} examples. "
+                "Run fewer steps, or leave it out."
             )
 
     def variant(self, stream: Stream) -> str:

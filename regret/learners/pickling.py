@@ -49,8 +49,8 @@ def _load_and_verify(data: bytes, digest: str, why: str) -> object:
     # Check only once per process: later, the code may have filled a cache of its own.
     if digest not in _verified_digests and fingerprint(obj) != digest:
         raise RuntimeError(
-            f"a worker has to import it from its file ({why}), and there it is not as it is in "
-            "memory. Make the change in the file, or pass it as a parameter"
+            f"a worker has to import it from its file ({why}), and the file's version differs "
+            "from the one in memory. Make the change in the file, or pass it as a parameter"
         )
     _verified_digests.add(digest)
     return obj

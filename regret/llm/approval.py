@@ -41,7 +41,9 @@ def approve_spending(
     summary = "\n".join(str(estimate) for _, estimate in billed)
     budget_option = setting("budget", placeholder="DOLLARS")
     if confirm is None:
-        raise InputError(f"{summary}\nA hosted model costs money: give {budget_option}.")
+        raise InputError(
+            f"{summary}\nA hosted model costs money. Set a limit with {budget_option}."
+        )
     limit = _HEADROOM * sum(estimate.cost or 0 for _, estimate in billed)
     for requests, _ in billed:
         limit += _SPARE_REQUESTS * _max_request_cost(requests)
@@ -72,11 +74,11 @@ def _why_unbounded(client: Client) -> str | None:
     if client.costs.has_unbounded_output:
         return (
             f"The output limit of {name} leaves out its reasoning, and its context is not known, "
-            f"so no budget can be kept. Give no {setting('budget')}."
+            f"so no budget can be kept. To run it without a limit, leave out {setting('budget')}."
         )
     if price.known and (cause := unbounded_cost_cause(llm)):
         return (
-            f"With {cause}, a request to {name} has no known worst case, so no budget can be kept. "
-            f"Leave that out, or give no {setting('budget')} and say yes at the terminal."
+            f"With {cause}, a request to {name} has no known worst case, so no budget can be "
+            f"kept. Remove that, or leave out {setting('budget')} and say yes at the terminal."
         )
     return None

@@ -311,7 +311,10 @@ class Client:
         """Return the reply with the server's current weights. Raise if the model has changed."""
         assert self._backend is not None
         if reply.weights and not self.identity.matches(ModelIdentity(weights=reply.weights)):
-            problem = f"{reply.weights} answered, but the curve's host is {self.identity.weights}"
+            problem = (
+                f"{reply.weights} answered, but the earlier replies came from "
+                f"{self.identity.weights}"
+            )
             # Two first requests may go to two hosts. From then on the router is told which.
             raise FatalError(problem) if attempt.weights else RetryableError(problem)
         weights = reply.weights or await self._backend.weights()

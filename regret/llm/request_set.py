@@ -116,12 +116,12 @@ class RequestSet:
         if (reader := self.client.learner.answer_reader) and not reply.is_cut_off:
             return f"Check the prompt's `answer`. {reader.error}".strip()
         if reply.is_cut_off and (reply.shows_thinking or "\n" not in reply.text.strip()):
-            return f"They end at the token limit: raise {setting('max_tokens')}"
+            return f"They end at the token limit. Raise {setting('max_tokens')}"
         if self.client.llm.completions:
             return f"Try the chat route, without {setting('completions')}"
         return (
-            f"For a base model, try {setting('completions')}; "
-            f"for one that reasons aloud, {setting('prompts', 'explain')}"
+            f"For a base model, try {setting('completions')}. For one that reasons aloud, try "
+            f"{setting('prompts', 'explain')}"
         )
 
     def scorable_streams(self) -> list[StreamRequests]:

@@ -215,7 +215,10 @@ class Sender:
                     await self._send(self._queue.take(request))
             if cache.is_same_model(foreign):
                 self._requests.adopt(foreign)
-                self._note("its server has the model known from another address; reusing replies.")
+                self._note(
+                    "this server has the same model as an earlier address, so its stored replies "
+                    "are reused."
+                )
 
     async def _check_truncation(self, *, final: bool) -> None:
         """Test each reply whose prompt may have been truncated, and end the streams that were."""

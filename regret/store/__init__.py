@@ -65,4 +65,7 @@ def require_store(folder: Path) -> None:
     except OSError as error:
         raise StoreError(f"Cannot read {folder}: {error.strerror}.") from None
     if not found:
-        raise StoreError(f"{folder} is not a run's folder: it has no {FILE}.")
+        raise StoreError(
+            f"{folder} is not a run's folder: it has no {FILE}. Give the folder that a run wrote, "
+            "such as results/simulate."
+        )

@@ -63,8 +63,8 @@ class Database:
         (version,) = execute("PRAGMA user_version").fetchone()
         if version > FORMAT:
             raise StoreError(
-                f"{self.path} is in format {version}, from a newer Regret; this one reads up to "
-                f"{FORMAT}. Upgrade Regret."
+                f"{self.path} is in format {version}, from a newer Regret. This version reads "
+                f"formats up to {FORMAT}. Upgrade Regret."
             )
         (health,) = execute("PRAGMA quick_check(1)").fetchone()
         if health != "ok":
@@ -102,7 +102,7 @@ class Database:
         if self._has_lost_lock():
             raise StoreError(
                 f"This run has lost its lock on {self.path.parent}, so another may be writing "
-                "there. What it had stored is kept: give the same command again to resume."
+                "there. What it had stored is kept. Give the same command again to resume."
             )
         with self._translate_errors(), self.connection:
             self.connection.execute("BEGIN EXCLUSIVE")

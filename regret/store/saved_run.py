@@ -94,8 +94,8 @@ class SavedRun:
         def document(name: str) -> bytes:
             if (content := store.documents.get(name)) is None:
                 raise InputError(
-                    f"The run in {store.folder} has saved no results yet. Unless it has only just "
-                    "begun, give its command again: it will resume."
+                    f"The run in {store.folder} has saved no results yet. If it is still running, "
+                    "wait. Otherwise, run its command again to resume it."
                 )
             return content
 

@@ -51,7 +51,7 @@ def expand_datasets(settings: StudySettings) -> list[str | Spec]:
         members = expand_groups([each], catalog.GROUPS) if isinstance(each, str) else [each]
         found += [member for member in members if member not in found]
     if not found and settings.data is None:
-        raise InputError(f"{setting('datasets')} names no dataset.")
+        raise InputError(f"{setting('datasets')} names no dataset. Choose some from `regret list`.")
     return found
 
 
@@ -62,7 +62,7 @@ def load_sources(settings: StudySettings, notes: list[str]) -> list[Source]:
     """
     sources = [load_source(spec, settings, notes) for spec in dataset_specs(settings)]
     if name := first_duplicate(source.name for source in sources):
-        raise InputError(f"Two datasets are called {name!r}: rename one.")
+        raise InputError(f"Two datasets are called {name!r}. Rename one of them.")
     return sources
 
 

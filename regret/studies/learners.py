@@ -82,11 +82,11 @@ def resolve_learners(settings: StudySettings, versions: Versions) -> Learners:
             raise unknown(f"learner in {name}", info.made_from[0], asked, remedy)
     if not asked:
         raise InputError(
-            f"There is no learner to run: give {setting('learners')} or {setting('llm')}."
+            f"There is no learner to run. Give {setting('learners')} or {setting('llm')}."
         )
     if duplicate := first_duplicate([*model_names, *spec_names]):
         raise InputError(
-            f"Two learners are called {duplicate!r}: rename one with NAME=PROVIDER:MODEL, `name` "
+            f"Two learners are called {duplicate!r}. Rename one with NAME=PROVIDER:MODEL, `name` "
             "in a study file, or (name, learner) in Python."
         )
     return Learners(entries, derived, spec_names)
@@ -162,7 +162,7 @@ def _check_derived(spec: LearnerSpec, settings: StudySettings) -> None:
         raise InputError(f"{spec.use} learns from step to step, so only `simulate` can run it.")
     if spec.plain_name is None:
         base = _conformal_base(spec.use)
-        raise InputError(f"{spec.use} takes no name or parameters: give them to {base} itself.")
+        raise InputError(f"{spec.use} takes no name or parameters. Give them to {base} itself.")
 
 
 def _conformal_base(use: object) -> str | None:

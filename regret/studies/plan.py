@@ -134,8 +134,8 @@ def _without_costly_poly(
         return settings, learners
     rows, columns = too_large[0].X.shape
     notes.append(
-        f"{too_large[0].dataset}: at {rows:,} rows of {columns:,} columns, poly costs too much, "
-        f"and sits out. To run it anyway, name it in {setting('learners')}."
+        f"{too_large[0].dataset}: poly is left out, because it is too slow for {rows:,} rows of "
+        f"{columns:,} columns. To run it anyway, name it in {setting('learners')}."
     )
     settings = settings.model_copy(update={"learners": others})
     return settings, resolve_learners(settings, versions)

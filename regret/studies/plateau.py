@@ -17,8 +17,8 @@ from regret.studies.plan import Plan, make_plan
 from streams.stream import Source
 
 SETTINGS = PlateauSettings
-_ONE_SEED = "One seed gives curves, but it takes several to tell where they level off."
-_ONE_SPLIT = "A given split gives curves, but only random ones can tell where they level off."
+_ONE_SEED = "One seed gives curves, but it takes several seeds to tell where they level off."
+_ONE_SPLIT = "A given split gives curves, but it takes random splits to tell where they level off."
 
 
 def draw_cases(settings: PlateauSettings, source: Source, notes: list[str]) -> list[Case]:

@@ -53,17 +53,26 @@ def read(
     try:
         suffix, data = archives.unpack(path, preferred=_TABLE_SUFFIXES)
         if sheet and suffix not in _WORKBOOKS:
-            raise InputError(f"{setting('sheet')} does not apply to {path}, which is no workbook.")
+            raise InputError(
+                f"{setting('sheet')} does not apply to {path}, which is not a workbook. Leave the "
+                "option out."
+            )
         if suffix not in (*_PARQUET, *_WORKBOOKS):
             table = _parse_text(_decode(data, path, encoding), suffix, column, header_row)
         elif encoding:
-            raise InputError(f"{setting('encoding')} does not apply to {path}, which is not text.")
+            raise InputError(
+                f"{setting('encoding')} does not apply to {path}, which is not text. Leave the "
+                "option out."
+            )
         elif suffix in _PARQUET:
             table = _read_parquet(data)
         else:
             table = excel.read(data, require_target(column), sheet, header_row)
         if header_row and not table.is_grid:
-            raise InputError(f"{setting('header_row')} does not apply to the format of {path}.")
+            raise InputError(
+                f"{setting('header_row')} does not apply to the format of {path}. Leave the "
+                "option out."
+            )
         return table
     except InputError:
         raise
@@ -138,4 +147,6 @@ def _decode(data: bytes, path: Path, encoding: str | None) -> str:
         return io.TextIOWrapper(io.BytesIO(data), encoding).read().removeprefix("\ufeff")
     except (UnicodeError, LookupError) as error:
         problem = f"Cannot read {path} as {encoding} ({error})."
-        raise ReadError(problem, f"Give its {setting('encoding')}.") from None
+        raise ReadError(
+            problem, f"Name the file's text encoding with {setting('encoding')}."
+        ) from None

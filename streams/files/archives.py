@@ -42,7 +42,10 @@ def unpack(path: Path, *, preferred: Collection[str]) -> tuple[str, bytes]:
         name, data = path.name, path.read_bytes()
     inner = PurePosixPath(name).suffix.lower()
     if inner in (*SUFFIXES, ".tar", ".tgz", ".7z", ".rar", ".zst", ".z"):
-        raise InputError(f"{path} is or holds a {inner} archive: unpack the table from it.")
+        raise InputError(
+            f"{path} is or holds a {inner} archive, which Regret cannot open. Unpack it, and use "
+            "the table inside."
+        )
     return inner, data
 
 
@@ -77,11 +80,13 @@ def _find_table(
     tables = [m for m in members if PurePosixPath(m.filename).suffix.lower() in preferred]
     candidates = tables or [m for m in members if not _DOCUMENTATION_FILE.search(m.filename)]
     if not candidates:
-        raise InputError(f"{path} holds no table.")
+        raise InputError(f"{path} holds no table. Check that it is the right archive.")
     if len(candidates) > 1:
         names = ", ".join(repr(member.filename) for member in candidates[:10])
-        raise InputError(f"{path} holds {names}: unpack the one that you mean.")
+        raise InputError(
+            f"{path} holds several files: {names}. Unpack it, and use the one that you want."
+        )
     is_encrypted = candidates[0].flag_bits & 1
     if is_encrypted:
-        raise InputError(f"{path} needs a password: unpack the table from it.")
+        raise InputError(f"{path} needs a password. Unpack it, and use the table inside.")
     return candidates[0]

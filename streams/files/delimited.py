@@ -156,7 +156,10 @@ def _rows(body: str, separator: str, first_row: int) -> Iterator[list[str]]:
             yield row
             number += 1
     except csv.Error as error:
-        raise InputError(f"Row {number} has unmatched quotes ({error}).") from None
+        raise InputError(
+            f"Row {number} has unmatched quotes ({error}). Close the quotes, and double any quote "
+            "inside a value."
+        ) from None
 
 
 def _has_row_names(examples: list[list[str]], header_width: int, *, no_decimal_comma: bool) -> bool:

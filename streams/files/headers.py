@@ -83,7 +83,10 @@ def given_start(previews: Sequence[Preview], column: str, header_row: int) -> Ta
         if header_row <= len(rows) and count_filled(rows[header_row - 1])
     ]
     if not starts:
-        raise InputError(f"{setting('header_row', header_row)} names a row that is empty.")
+        raise InputError(
+            f"{setting('header_row', header_row)} names a row that is empty. Give the row of the "
+            "column names, counted from 1."
+        )
     rows = {start: start.cells(previews) for start in starts}
     return max(starts, key=lambda start: (has_name(rows[start], column), count_filled(rows[start])))
 
@@ -264,7 +267,7 @@ def build_sheet(grid: pl.DataFrame, start: TableStart, above: Preview, column: s
         grid = grid.drop(grid.columns[-1])
     if any(map(count_filled, above)):
         first = "header" if start.is_header else "first example"
-        notes.append(f"The {first} is row {start.row + 1}; what is above it is left out.")
+        notes.append(f"The {first} is row {start.row + 1}. The rows above it are left out.")
     if not start.is_header:
         notes.append(f"It has no header, so its columns are x1 to x{grid.width}.")
         body = grid.rename(dict(zip(grid.columns, default_names(grid.width), strict=True)))
@@ -274,7 +277,9 @@ def build_sheet(grid: pl.DataFrame, start: TableStart, above: Preview, column: s
         normalise_cell(cell) or f"{UNNAMED_PREFIX}{i}" for i, cell in enumerate(grid.row(0), 1)
     ]
     if repeated := [name for name, count in Counter(header).items() if count > 1]:
-        raise ReadError(f"Two columns are named {repeated[0]!r}: rename one.", _header_row_remedy())
+        raise ReadError(
+            f"Two columns are named {repeated[0]!r}. Rename one of them.", _header_row_remedy()
+        )
     body = grid.slice(1).rename(dict(zip(grid.columns, header, strict=True)))
     sheet = replace(Sheet.of(body, start.row + 2), notes=tuple(notes), is_grid=True)
     if start.is_given:
@@ -290,6 +295,9 @@ def _without_further_header_rows(sheet: Sheet, column: str) -> Sheet:
     count = is_example.arg_true()[0] if is_example.any() else 0
     if not has_letters.head(count).any():
         return sheet
-    note = f"The header goes on to row {sheet.row_numbers[count - 1]}, and the examples follow."
+    note = (
+        f"The header continues to row {sheet.row_numbers[count - 1]}, and the examples start "
+        "after it."
+    )
     kept = sheet.filter(sheet.row_numbers >= sheet.row_numbers[count])
     return replace(kept, notes=(*sheet.notes, note))

@@ -24,13 +24,18 @@ def read(text: str) -> Sheet:
             why = getattr(error, "msg", "it is too long or too deeply nested")
             raise InputError(f"Line {number} is not one JSON object: {why}.") from None
         if not isinstance(records[-1], dict):
-            raise InputError(f"Line {number} is not one JSON object, as JSON Lines needs.")
+            raise InputError(
+                f"Line {number} is not one JSON object. A JSON Lines file needs one object on "
+                "each line."
+            )
     names = dict.fromkeys(itertools.chain.from_iterable(records))
     check_size(rows=len(records), columns=len(names))
     if not names:
         raise InputError("The file is empty.")
     if sum(map(bool, records)) == 1:
-        raise InputError("The file is one JSON object. It needs one for each row, line by line.")
+        raise InputError(
+            "The file is one JSON object. Write one object for each row, each on its own line."
+        )
     columns = {name: [record.get(name) for record in records] for name in names}
     try:
         return Sheet.of(pl.DataFrame(columns, strict=False))

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import polars as pl
 
-from streams.errors import InputError
+from streams.errors import InputError, setting
 from streams.sheet import Sheet, check_size, default_names, match_key, parse_position
 
 _DEFAULT_TARGET = "y"
@@ -40,7 +40,9 @@ def read(text: str, target: str | None) -> Sheet:
     check_size(rows=len(y), columns=X.shape[1] + 1)
     names = default_names(X.shape[1])
     if target and parse_position(target) not in (None, 0):
-        raise InputError("In a LIBSVM file the target comes first: there is no need to name it.")
+        raise InputError(
+            f"In a LIBSVM file the target always comes first. Leave out {setting('target')}."
+        )
     if not target or match_key(target) in names or parse_position(target) is not None:
         target = _DEFAULT_TARGET
     frame = pl.DataFrame({target: y} | dict(zip(names, X.toarray().T, strict=True)))

@@ -60,10 +60,10 @@ def test_simulate_writes_every_output_and_repeats_from_its_study_file():
 @pytest.mark.parametrize(
     ("line", "message"),
     [
-        ("simulate --steps 0", "--steps: should be greater than or equal to 1"),
+        ("simulate --steps 0", "--steps should be greater than or equal to 1"),
         ("simulate --steps 2000000", "less than or equal to 1000000"),
         ("simulate --steps 1000000 --seeds 100", "the limit is 20,000,000"),
-        ("simulate --steps many", "--steps: should be a valid integer"),
+        ("simulate --steps many", "--steps should be a valid integer"),
         ("simulate --stepz 5", "--steps"),
         ("simulate --datasets freidman1", "Did you mean 'friedman1'"),
         ("simulate --learners gradient_bosting", "Did you mean 'gradient_boosting'"),
@@ -80,7 +80,7 @@ def test_simulate_writes_every_output_and_repeats_from_its_study_file():
         (f"simulate --data {ROOT}/docs/flats.csv", "--data needs --target"),
         ("simulate --datasets diabetes --comparator truth", "true function of diabetes"),
         ("simulate --delay 100", "--delay must be less"),
-        ("simulate --param stop=null", "--param: must be JSON with no null"),
+        ("simulate --param stop=null", "--param must be JSON with no null"),
         ("simulate --noise nan", "--noise"),
         ("simulate --study nothing.toml", "Cannot read nothing.toml"),
         ("compare --learners hedge,last", "only `simulate`"),

@@ -46,7 +46,7 @@ def test_exported_questions_come_back_through_import():
     Path("s.toml").write_text(STUDY)
     assert "far+arrows" in run("simulate --study s.toml")
     run("simulate --study s.toml --noise 1")
-    with pytest.raises(regret.InputError, match=r"Row 1 .* was not exported"):
+    with pytest.raises(regret.InputError, match=r"Row 1 .* does not match this run"):
         answer(questions, 24)
 
 
@@ -68,7 +68,7 @@ def test_an_export_does_not_outlive_an_edit_that_changes_only_later_seeds():
         list(regret.Export(run="run", study=edited).questions())
     edited.run(quiet=True, report=False)
     Path("a.jsonl").write_text("\n".join(json.dumps(q | {"prediction": 1}) for q in questions))
-    with pytest.raises(regret.InputError, match=r"Row 5 .* was not exported"):
+    with pytest.raises(regret.InputError, match=r"Row 5 .* does not match this run"):
         regret.Import(file="a.jsonl", out="run").run(quiet=True, report=False)
 
 

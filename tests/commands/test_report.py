@@ -88,7 +88,7 @@ def test_a_report_keeps_a_comparator_of_the_users_own():
     assert (
         row(report(comparator="ridge"), "last")["final_regret"] > row(first, "last")["final_regret"]
     )
-    with pytest.raises(regret.InputError, match="could be Regret's or yours"):
+    with pytest.raises(regret.InputError, match="Regret's comparator or your learner"):
         study(learners=[heavy | {"name": "ridge"}], comparator="ridge")
 
 

@@ -229,11 +229,11 @@ def test_a_folder_of_the_first_release_passes_and_keeps_its_format(old_run):
     assert found.passed
     assert contents(old_run) == before
     assert "verdicts" in found.text()
-    assert "this version can read them" in " ".join(found.unchecked)
+    assert "again to read them correctly" in " ".join(found.unchecked)
 
 
 def test_tables_of_the_first_release_are_listed_as_unchecked(old_run):
-    assert "Whether the tables and the prose follow from the frames" in verify().text(width=999)
+    assert "The tables and the prose were not derived again" in verify().text(width=999)
 
 
 def test_a_forged_table_is_found_although_its_hash_agrees(run):
@@ -261,7 +261,7 @@ def test_files_with_another_layout_are_checked_by_their_hashes(run):
     update_hash("tables/loss.md")
     found = verify()
     assert found.passed
-    assert "Whether the tables and the prose follow" in found.unchecked[0]
+    assert "The tables and the prose were not derived" in found.unchecked[0]
     edit("run/tables/verdict.md", "linear", "flat")
     assert files_named(verify()) == {"tables/verdict.md"}
 
@@ -380,7 +380,7 @@ def test_under_other_libraries_the_files_are_derived_from_the_stored_comparator(
     monkeypatch.setattr(Lasso, "predict", lambda self, X: X[:, 0])
     found = verify()
     assert [each.split(":")[0] for each in found.differences] == ["A prediction of lasso differs"]
-    assert "only a sample was refitted" in found.unchecked[0]
+    assert "only a sample was checked" in found.unchecked[0]
 
 
 def test_a_table_that_was_added_is_named(run):
@@ -395,7 +395,7 @@ def test_unchecked_verdicts_show_in_the_last_line_and_the_exit_status(run):
     edit_hashes(rules_version=99)
     done = invoke("verify run")
     assert done.exit_code == 3
-    assert done.stdout.endswith("No difference, but not all verdicts could be checked.\n")
+    assert done.stdout.endswith("was found, but not all verdicts could be checked.\n")
 
 
 def test_a_resumed_run_that_was_killed_is_named_and_does_not_fail():

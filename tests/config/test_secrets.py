@@ -51,7 +51,7 @@ def test_keys_appear_in_no_file_or_message(ask, server, monkeypatch):
 
 def test_a_missing_key_is_named(ask, monkeypatch):
     monkeypatch.delenv("OPENAI_API_KEY")
-    with pytest.raises(regret.InputError, match="set OPENAI_API_KEY"):
+    with pytest.raises(regret.InputError, match="variable OPENAI_API_KEY"):
         ask("openai:gpt-6-luna", budget=1)
 
 
@@ -77,7 +77,7 @@ def test_a_secret_parameter_is_sent_and_never_written(ask, server, params):
 def test_a_study_file_reads_its_secret_from_the_environment(ask, server, monkeypatch):
     ask(params={"api_key": "hunter2-hunter2"}, report=True)
     again = regret.load_study("run/study.toml", steps=12)
-    with pytest.raises(regret.InputError, match="set REGRET_API_KEY"):
+    with pytest.raises(regret.InputError, match="Set REGRET_API_KEY"):
         again.run(quiet=True)
     monkeypatch.setenv("REGRET_API_KEY", "renewed")
     assert again.run(quiet=True, report=False).complete

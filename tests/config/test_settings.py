@@ -58,11 +58,11 @@ def test_a_type_checker_knows_the_parameters(monkeypatch):
 @pytest.mark.parametrize(
     ("settings", "named"),
     [
-        ({"first_seed": -1}, "`first_seed`: should be"),
+        ({"first_seed": -1}, "`first_seed` should be"),
         ({"drift_width": 3}, "`drift_width` needs `drift='gradual'`"),
         ({"target": "y"}, "`target` does not apply: it needs `data`."),
         ({"llm": "compatible:m"}, "needs `base_url`"),
-        ({"llm": "ollama:m", "params": {"n": 2}}, "`params`: cannot set 'n'; see `max_tokens`"),
+        ({"llm": "ollama:m", "params": {"n": 2}}, "`params` cannot set 'n', which Regret sets"),
         ({"learners": "last", "contrast": [("last", "x")]}, "learner in `contrast`"),
     ],
     ids=str,

@@ -43,7 +43,7 @@ def test_an_estimator_predicts_the_mean_until_it_can_be_fitted_and_the_run_says_
     for _ in ("run", "resumed"):
         results = study(learners=[LassoCV(), "average"], seeds=2, steps=6)
         assert results.complete
-        assert "at 8 of its steps, up to 4 of a stream" in results.notes[0]
+        assert "at 8 of its steps (at most 4 in one stream)" in results.notes[0]
     is_mean = np.isclose(predictions(results, "LassoCV"), predictions(results, "average"))
     assert is_mean.tolist() == 2 * [True, True, True, True, False, False]
 

@@ -14,7 +14,7 @@ def test_a_module_that_a_worker_must_import_is_refused_if_it_was_changed_in_memo
     assert set(study(learners="locked:constant").steps["prediction"]) == {1.0}
     monkeypatch.setattr("locked.K", 2.0)
     results = study(learners="locked:constant,last")
-    assert "not as it is in memory" in results.problems[0]
+    assert "differs from the one in memory" in results.problems[0]
     assert results.steps.height == 10
 
 

@@ -149,7 +149,7 @@ def test_neutral_values_that_are_refused_are_dropped_and_the_others_kept(ask, se
     results = ask()
     assert len(server.seen) == 11
     assert server.seen[-1].body["presence_penalty"] == 0
-    assert "any defaults that its server has for top_k." in results.notes[0]
+    assert "without neutral values for top_k, so" in results.notes[0]
 
 
 def test_a_rejection_with_another_cause_does_not_cost_the_neutral_values(ask, server):

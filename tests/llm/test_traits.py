@@ -94,7 +94,7 @@ def test_a_router_that_ignores_the_chosen_host_stops_the_curve(ask, server):
     server.respond = respond
     results = ask("openrouter:a/m", concurrency=1, **PAID)
     assert len(predictions(results, "openrouter:a/m")) == 2
-    assert "host is Alpha" in results.problems[0]
+    assert "came from Alpha" in results.problems[0]
 
 
 def test_a_refused_max_price_is_said_to_be_ours(ask, server):

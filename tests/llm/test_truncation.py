@@ -165,7 +165,7 @@ def test_a_token_count_that_never_varies_is_not_truncation(ask, server):
     server.respond = lambda seen: seen.reply("1", tokens=10)
     results = ask(steps=60)
     assert len(predictions(results, MODEL)) == 60
-    assert "cannot be noticed" in results.notes[0]
+    assert "cannot tell if its server cuts" in results.notes[0]
 
 
 def test_a_changing_chat_template_is_not_truncation(ask, server):

@@ -103,7 +103,7 @@ def test_a_users_function_works_in_all_three_studies_and_repeats_from_its_study_
     [
         ("broken:raises", r"broken.py, line 4\): IndexError"),
         ("broken:no_concept", r"line 6\): it must return a regret.Concept"),
-        ("broken:transposed", r"line 9\).*not the shape \(3, 128\)"),
+        ("broken:transposed", r"line 9\).*has the shape \(3, 128\)"),
         ("broken:undefined", r"line 11\): it gave NaN"),
         ("broken:unseeded", r"line 12\): it does not repeat"),
         ("broken:negative", r"line 15\).*noise"),

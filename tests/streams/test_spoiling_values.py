@@ -25,7 +25,7 @@ def test_a_no_data_code_stops_the_run_until_it_is_called_missing_or_real():
     line = "simulate --data t.csv --target y --learners last --comparator none"
     message = " ".join(invoke(line).output.split())
     assert "'y' has -200 in 5 of its rows, first in row 9" in message
-    assert "give --missing -200. If not, give --real -200." in message
+    assert "give --missing -200. If it is a real value, give --real -200." in message
     options = {"data": "t.csv", "target": "y", "learners": "last", "steps": 59}
     assert study(missing=-200, **options).steps.height == 54
     assert study(real="-200.0", **options).steps["target"].min() == -200

@@ -33,7 +33,7 @@ def test_unsorted_dates_are_sorted_only_for_lags_a_delay_or_on_request():
         assert table(mixed, **options).frame.equals(table(PRICES, **options).frame)
         assert "sorted by 'date'" in notes_of(table(mixed, **options))
     assert table(mixed).frame["y"].equals(mixed["y"])
-    assert "`time='date'` would sort them" in notes_of(table(mixed))
+    assert "Give `time='date'` to sort them" in notes_of(table(mixed))
 
 
 def test_dates_that_are_no_feature_still_order_the_rows():

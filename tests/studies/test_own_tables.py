@@ -49,7 +49,7 @@ def test_poly_sits_out_on_a_wide_table_unless_it_is_named():
     wide = (np.random.default_rng(0).normal(size=(12, 70)), Y[:12])
     by_default, named = (plan(regret.Simulate(data=wide, learners=n)) for n in (None, "poly"))
     assert "poly" not in [entry.name for entry in by_default.learners.entries]
-    assert any("poly costs too much" in note.text for note in by_default.saved.data.notes)
+    assert any("poly is left out" in note.text for note in by_default.saved.data.notes)
     assert [entry.name for entry in named.learners.entries] == ["poly"]
 
 

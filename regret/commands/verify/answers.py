@@ -84,10 +84,14 @@ class AnswerChecker:
                     self._skip("The predictions", str(error), name)
         if self._replies_read:
             count = self._replies_read
-            found.checked.append(f"{count:,} replies, each found by its prompt and reread.")
+            found.checked.append(
+                f"{count:,} replies were looked up by their prompts and read again."
+            )
         if self._predictions_matched:
             count = self._predictions_matched
-            found.checked.append(f"{count:,} predictions, against the store's own copies.")
+            found.checked.append(
+                f"{count:,} predictions were compared with the store's own copies."
+            )
         found.include(self._refit_findings())
         for (what, why), names in self._unchecked.items():
             found.unchecked.append(f"{what} of {listed(dict.fromkeys(names))}. {why}")
@@ -100,7 +104,9 @@ class AnswerChecker:
         found = self._refitter.findings(whose="the learners")
         theirs = self._run.study_file.versions["scikit-learn"]
         if found.differences and theirs != version("scikit-learn"):
-            found.differences[-1] += f" The run had scikit-learn {theirs}: try with that."
+            found.differences[-1] += (
+                f" The run had scikit-learn {theirs}. Verify it again with that version."
+            )
         return found
 
     def _check_datasets(self) -> None:
@@ -119,8 +125,8 @@ class AnswerChecker:
             arrays = [(getattr(stream, name), getattr(again, name)) for name in ("X", "y", "truth")]
             if not all(np.array_equal(*pair) for pair in arrays):
                 found.differences.append(
-                    f"The stored stream of {stream.dataset}, seed {stream.seed}, is not what its "
-                    "source gives."
+                    f"The stored stream of {stream.dataset}, seed {stream.seed}, differs from "
+                    "what its source gives now."
                 )
         if cases:
             questions = self._data.questions.filter(pl.col("dataset").is_in(self._with_cases))
@@ -129,7 +135,9 @@ class AnswerChecker:
                 expected = with_held_back_errors(expected, cases, held_back_cases(cases))
             self._compare("The record of targets", questions, expected)
         if sourced := [name for name, dataset in self._datasets.items() if dataset.source]:
-            found.checked.append(f"{counted(len(sourced), 'dataset')}, drawn or read again.")
+            found.checked.append(
+                f"The data was drawn or read again for {counted(len(sourced), 'dataset')}."
+            )
 
     def _check_derived(self, name: str, info: LearnerInfo) -> None:
         """Compute Hedge or a conformal learner again, from the others' saved predictions."""
@@ -153,7 +161,10 @@ class AnswerChecker:
             ):
                 yield _SavedAnswers(dataset, rows, Cases(cases), are_probes=True)
             else:
-                why = "They need its function, and the verdicts there rest on them."
+                why = (
+                    "They need the dataset's function, and the verdicts on that dataset depend "
+                    "on them."
+                )
                 self._skip(f"On {dataset}, the probes", why, name)
 
     def _check_answers(self, name: str, answers: _SavedAnswers, refits: int) -> None:
@@ -165,7 +176,12 @@ class AnswerChecker:
             self._reread_replies(entry, answers)
             return
         if entry.is_billed:
-            self._skip("New predictions", "It is async, and so may call a service.", name)
+            self._skip(
+                "New predictions",
+                "The learner is an async function, which may call a paid service, so it was not "
+                "run.",
+                name,
+            )
         else:
             self._refit_a_sample(entry, answers, refits)
         job = entry.make_job(answers.cases, self._resources)
@@ -176,7 +192,10 @@ class AnswerChecker:
             stored = with_held_back_errors(stored, answers.cases, held_back, on_examples)
         in_store = answers.rows.join(stored, on=QUESTION, how="semi")
         if in_store.height < answers.rows.height:
-            why = "They are kept under the versions that made them, so only a sample was refitted."
+            why = (
+                "They were stored under other library versions, so only a sample was checked, by "
+                "refitting."
+            )
             self._skip("The store's copies of the predictions", why, name)
         self._predictions_matched += in_store.height
         self._compare(f"The record of {name}", in_store, stored)
@@ -197,10 +216,14 @@ class AnswerChecker:
         if again.replies.is_empty():
             has_moved = job.info().identity != self._data.learners[name].identity
             if has_moved and entry.learner.llm.is_local:
-                raise InputError("Its replies are filed under its model's folder, which differs.")
+                raise InputError(
+                    "The replies are stored under the local model's folder, whose path or files "
+                    "have changed."
+                )
             if not self._datasets[answers.dataset].source:
                 raise InputError(
-                    f"Its prompts on {answers.dataset} cannot be written without the source."
+                    f"Its prompts on {answers.dataset} cannot be written without that dataset's "
+                    "file or function."
                 )
         rows = answers.rows
         by_earlier_release = self._run.study_file.versions["regret-sim"] != version("regret-sim")
@@ -212,7 +235,10 @@ class AnswerChecker:
             replies = replies.join(reread, on=QUESTION, how="anti")
             self._compare(f"The record of {name}'s replies", replies, again.replies)
         if not reread.is_empty():
-            why = "The run's release misread them, and this version can read them: run it again."
+            why = (
+                "The release that made the run misread them. Run the study again to read them "
+                "correctly."
+            )
             self._skip("Some replies", why, name)
             rows = rows.join(reread, on=QUESTION, how="anti")
         self._replies_read += again.replies.join(rows, on=QUESTION, how="semi").height
@@ -226,8 +252,8 @@ class AnswerChecker:
         keys = key_columns(saved)
         if not (unsupported := saved.join(expected, on=keys, how="anti")).is_empty():
             self._found.differences.append(
-                f"{what} has {counted(unsupported.height, 'row')} that nothing stored bears out, "
-                f"first at {first_place(unsupported)}."
+                f"{what} has {counted(unsupported.height, 'row')} that the stored answers do not "
+                f"support, first at {first_place(unsupported)}."
             )
             return
         expected = expected.join(saved, on=keys, how="semi")

@@ -39,7 +39,7 @@ def mismatches(actual: pl.DataFrame, expected: pl.DataFrame, columns: Sequence[s
     if not (missing := expected.join(actual, on=keys, how="anti")).is_empty():
         return [f"it lacks {first_place(missing)}"]
     if not (extra := actual.join(expected, on=keys, how="anti")).is_empty():
-        return [f"it has a row too many at {first_place(extra)}"]
+        return [f"it has an extra row at {first_place(extra)}"]
     if actual.height != expected.height:
         return [f"it has {counted(actual.height, 'row')}, and should have {expected.height:,}"]
     actual, expected = (frame.sort(keys, maintain_order=True) for frame in (actual, expected))

@@ -79,7 +79,10 @@ def check_files(folder: Path, report: LoadedReport, data: RunData) -> Verificati
     if not listed and not (folder / STUDY_FILE).exists():
         found.unchecked.append("The folder has no tables or figures.")
     elif own_run and own_run.saved.data.problems and report.runner.had_work:
-        found.unchecked.append("Its files, as the run stopped before it had a comparator.")
+        found.unchecked.append(
+            "The folder's files were not checked, because the run stopped before it had a "
+            "comparator. Resume it first."
+        )
         found.verdicts_checked = False
     else:
         written = _check_written_files(folder, report, data)
@@ -92,19 +95,22 @@ def check_files(folder: Path, report: LoadedReport, data: RunData) -> Verificati
     if added := sorted(present - listed):
         found.unchecked.append(f"Files that the run did not write: {', '.join(added)}.")
     if imported := [name for name, info in data.learners.items() if info.origin == "imported"]:
-        found.unchecked.append(f"Where the imported {', '.join(imported)} came from.")
+        found.unchecked.append(
+            f"The origin of the imported predictions of {', '.join(imported)} cannot be checked."
+        )
     if data.problems:
-        found.unchecked.append("What the run had still to do, as it is not complete.")
+        found.unchecked.append("The run is not complete, so only its finished steps were checked.")
     if found.differences and list(report.runs) != [folder.resolve()]:
         found.unchecked.append(
-            "Whether the report's runs have been run again since. If so, write the report again."
+            "The report's runs may have changed since it was written. If so, write the report "
+            "again."
         )
     if found.differences and report.runner.had_work:
         versions = next(iter(report.runs.values())).study_file.versions
         pins = (f"{name}=={versions.get(name)}" for name in ("numpy", "scipy", "scikit-learn"))
         found.unchecked.append(
-            "Whether the differences in regret come from the comparators, which had to be fitted "
-            f"again. With {' '.join(pins)}, any stored fits would be used."
+            "The comparators had to be fitted again, which may explain differences in regret. To "
+            f"use any stored fits, install {' '.join(pins)}."
         )
     return found
 
@@ -119,7 +125,7 @@ def _check_earlier_files(folder: Path, ending: str) -> Verification:
     """Check files by their hashes alone, since a later run has replaced what they came from."""
     found = Verification(verdicts_checked=False)
     found.unchecked.append(
-        f"The tables and verdicts, which are an earlier command's: the latest run {ending}. "
+        f"The tables and verdicts come from an earlier command, because the latest run {ending}. "
         "Resume it, or write its files with `regret report DIR --out DIR`."
     )
     hashes = outputs.file_hashes(folder)
@@ -167,23 +173,25 @@ def _check_written_files(folder: Path, report: LoadedReport, data: RunData) -> V
 
     found.checked.append(f"{counted(len(derived), 'file')}, derived again.")
     if only_hashed := hashed - derived.keys():
-        found.checked.append(f"{counted(len(only_hashed), 'file')}, against their stored hashes.")
+        found.checked.append(
+            f"The stored hashes were checked for {counted(len(only_hashed), 'file')}."
+        )
     writer = f"Regret {hashes.regret_version}"
     if not has_same_rules:
         found.verdicts_checked = False
         found.unchecked.append(
-            f"Any verdicts, exponents and ranks. {writer} had other rules for them, and "
-            "`regret report` gives today's."
+            f"Any verdicts, exponents and ranks were not checked, because {writer} had other "
+            "rules for them. `regret report` computes them by the current rules."
         )
     if not has_same_layout:
         found.unchecked.append(
-            f"Whether the tables and the prose follow from the frames. {writer} wrote them "
-            "otherwise."
+            f"The tables and the prose were not derived again, because {writer} wrote them "
+            "differently."
         )
     if unhashed := listed - {*derived, *hashed, *_BOOKKEEPING, *TABLE_FILES.values(), REPORT_FILE}:
         found.unchecked.append(
-            f"{counted(len(unhashed), 'file')}, such as {min(unhashed)}. {writer} stored no hashes "
-            "of them."
+            f"{writer} stored no hashes for {counted(len(unhashed), 'file')}, such as "
+            f"{min(unhashed)}."
         )
     return found
 

@@ -47,8 +47,12 @@ class Verification:
         if not self.passed:
             return f"FAILED: {counted(len(self.differences), 'difference')}."
         if not self.verdicts_checked:
-            return "No difference, but not all verdicts could be checked."
-        return "No difference, but not all could be checked." if self.unchecked else "Passed."
+            return "No difference was found, but not all verdicts could be checked."
+        return (
+            "No difference was found, but not everything could be checked."
+            if self.unchecked
+            else "Passed."
+        )
 
     def __repr__(self) -> str:
         return self.text()

@@ -53,7 +53,7 @@ def load_user_code(run: LoadedRun) -> None:
             try:
                 user_code.load(use)
             except InputError as error:
-                where = f"It is looked for in the current folder and in {folder}."
+                where = f"Regret looks for it in the current folder and in {folder}."
                 raise InputError(f"{error}. {where}") from None
 
 
@@ -82,7 +82,9 @@ def _load_again(
     source = load_source(spec, for_rereading(settings, {name: info}), notes=[])
     if (source.name, identity_of(source, settings)) != (name, info.identity):
         if _may_be_read_otherwise(source, info):
-            raise InputError("Its file has changed, or the run's release read its times otherwise.")
+            raise InputError(
+                "Its file has changed, or the release that made the run read its times differently."
+            )
         why = "Its data or its function has changed."
         return RebuiltDataset([], why_no_source=why, has_changed=True)
     return RebuiltDataset(STUDIES[settings.command].draw_cases(settings, source, []), source)
@@ -142,4 +144,6 @@ def _require_permission(use: str, *, run_code: bool) -> None:
     if use == PYTHON_ONLY:
         raise InputError("It was a Python object, of which the folder has no copy.")
     if not run_code:
-        raise InputError(f"That would run {use}: if you trust it, give {setting('run_code')}.")
+        raise InputError(
+            f"Checking this would run {use}. If you trust that code, give {setting('run_code')}."
+        )

@@ -99,15 +99,16 @@ class Refitter:
         """
         found = Verification()
         if self.count:
-            found.checked.append(f"{counted(self.count, 'plain refit')} of {whose}.")
+            found.checked.append(f"The check made {counted(self.count, 'plain refit')} of {whose}.")
         for name, (first, *others) in self._differing.items():
             more = f" So do {len(others):,} more of the sample." if others else ""
             if name not in self._unstable:
                 found.differences.append(f"A prediction of {name} differs: {first}.{more}")
         if self._unstable:
             found.unchecked.append(
-                f"Of {whose}, {listed(sorted(self._unstable))}. Refits differ, but as much again "
-                "when the last bit of an input changes, so another processor would explain it."
+                f"Among {whose}, the refits of {listed(sorted(self._unstable))} could not be "
+                "compared. They differ from the run, but change as much when the last bit of an "
+                "input does, so a different processor would explain it."
             )
         return found
 

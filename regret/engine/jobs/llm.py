@@ -174,7 +174,7 @@ class LLMJob(Job[LLMLearner]):
             self._has_run = True
             self._requests.truncation.save()
         if self._client.stop_reason and pending:
-            progress.note(f"{self.name} has stopped; the other learners go on.")
+            progress.note(f"{self.name} has stopped. The other learners go on.")
 
     def progress(self) -> JobProgress:
         """Count the replies received and the requests left, and say why any are left."""

@@ -22,8 +22,9 @@ def notes_on(requests: RequestSet, streams: list[StreamRequests], rows: pl.DataF
     if steps := context_end_steps(streams):
         reason = next(stream.end.reason for stream in streams if stream.end.reason)
         notes.append(
-            f"{name} ran out of context on {len(steps)} of {len(streams)} streams, "
-            f"first at step {min(steps)}, and ends there ({reason[:300]})."
+            f"{name} ran out of context on {len(steps)} of {len(streams)} streams, first at step "
+            f"{min(steps)}, and ends there ({reason[:300]}). To let it go on, show it fewer "
+            "examples."
         )
     if client.learner.is_scored:
         if not client.llm.is_local:
@@ -32,7 +33,10 @@ def notes_on(requests: RequestSet, streams: list[StreamRequests], rows: pl.DataF
     replies = [reply for stream in streams for reply in stream.replies()]
     lacks_counts = any(not reply.input_tokens and not reply.is_refusal for reply in replies)
     if lacks_counts or requests.truncation.state.counts_are_useless:
-        notes.append(f"{name} reports no prompt tokens, so truncation cannot be noticed.")
+        notes.append(
+            f"{name} reports no prompt tokens, so Regret cannot tell if its server cuts long "
+            "prompts."
+        )
     if (reader := client.learner.answer_reader) and reader.error:
         notes.append(f"{name}: a reply is invalid because `answer` raised {reader.error}.")
     if replies:
@@ -53,15 +57,19 @@ def _notes_on_sampling(client: Client, replies: list[Reply]) -> list[str]:
     """Return the notes on a temperature or other sampling settings that were not ours."""
     name, notes = client.learner.name, []
     if client.params.temperature is None and "temperature" not in client.llm.params:
-        notes.append(f"{name} takes no temperature, so it was sampled at its own, not at 0.")
+        notes.append(
+            f"{name} takes no temperature, so it was sampled at its default temperature, not at 0."
+        )
     elif not client.traits.obeys_temperature:
-        notes.append(f"{name} ignores the temperature, so it was sampled at its own.")
+        notes.append(
+            f"{name} ignores the temperature, so it was sampled at its default temperature."
+        )
     wanted = set(_COMMON_DEFAULTS) & set(neutral_sampling(client.llm))
     sent = (reply.sent.get("options", reply.sent) for reply in replies if not reply.is_refusal)
     if unset := [missing for fields in sent if (missing := wanted.difference(fields))]:
         notes.append(
-            f"{name}: {len(unset):,} replies were made with any defaults that its server has for "
-            f"{listed(sorted(set().union(*unset)))}."
+            f"{name}: {len(unset):,} replies were made without neutral values for "
+            f"{listed(sorted(set().union(*unset)))}, so the server's own defaults applied."
         )
     return notes
 
@@ -72,8 +80,9 @@ def _notes_on_samples(client: Client, rows: pl.DataFrame) -> list[str]:
     steps = rows.group_by(QUESTION).agg(pl.count("number"), pl.n_unique("reply"))
     if invalid := rows["number"].null_count():
         notes.append(
-            f"{name}: {invalid:,} of its {rows.height:,} samples hold no number, and are left out. "
-            f"{(steps['number'] == 1).sum():,} steps have only one, and count as points."
+            f"{name}: {invalid:,} of its {rows.height:,} samples hold no number, and are left "
+            f"out. {(steps['number'] == 1).sum():,} steps have only one valid sample, and are "
+            "scored as point predictions."
         )
     if (max_choices := client.params.max_choices) < samples:
         notes.append(

@@ -68,7 +68,8 @@ def identity_of(learner: AnyLearner) -> Identity:
         return Identity(digest, [])
     note = (
         f"{learner.name} holds a {opaque[0]}, whose contents cannot be compared, so its results "
-        "are never reused. To resume it, open that inside the learner when it is called."
+        "are never reused. To make it resumable, create that object inside the learner's "
+        "function."
     )
     return Identity(uuid.uuid4().hex, [note])
 

@@ -102,7 +102,9 @@ class Budget:
 
     def exhausted_error(self, worst_case: float | None = None) -> FatalError:
         """Return the error that stops a learner whose next request might exceed the budget."""
-        cost = "" if worst_case is None else f" At its worst it costs {dollars(worst_case)}."
+        cost = (
+            "" if worst_case is None else f" That request could cost up to {dollars(worst_case)}."
+        )
         return FatalError(
             f"the next request could pass the budget of {dollars(self.limit)}, of which "
             f"{dollars(self.spent)} is spent.{cost} Give a larger {setting('budget')}"

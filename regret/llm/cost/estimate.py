@@ -64,13 +64,14 @@ class CostEstimate:
             )
         if self.goes_step_by_step:
             remarks.append(
-                f"{self.learner} will go step by step, which takes many times as long as one pass. "
-                "That needs prompts that only grow at their end, and no parameters for `generate`."
+                f"{self.learner} will go step by step, which takes many times as long as one "
+                "pass. One pass needs prompts that only grow at their end, and no parameters for "
+                "`generate`."
             )
         if self.stored_elsewhere:
             remarks.append(
                 f"{self.stored_elsewhere:,} of the requests to {self.learner} have replies from "
-                "another address, which are reused if the model proves the same."
+                "another address, which are reused if this server proves to have the same model."
             )
         return remarks
 
@@ -88,8 +89,8 @@ def as_table(estimates: Sequence[CostEstimate]) -> Table:
 
     notes = [remark for estimate in estimates for remark in estimate.remarks()]
     notes.append(
-        "Estimates. A model that thinks writes far more; once it has replied, that is counted. "
-        "Tests for truncation may add a few requests."
+        "These are estimates. A model that thinks writes far more tokens, which are counted only "
+        "after it has replied once. Tests for truncation may add a few requests."
     )
     return Table(
         "Still to be asked",

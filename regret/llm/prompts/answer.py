@@ -21,7 +21,10 @@ class AnswerReader:
         if name := prompt.answer_function:
             self.function = user_code.load(name)
             if not callable(self.function):
-                raise InputError(f"The `answer` of the prompt {prompt.name!r} is not a function.")
+                raise InputError(
+                    f"The `answer` of the prompt {prompt.name!r} is not a function. Name a "
+                    "function that takes the text of a reply."
+                )
 
     def __call__(self, reply: str) -> str | None:
         if self.function is None:

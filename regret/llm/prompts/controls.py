@@ -29,8 +29,8 @@ def shown_features(prompt: Prompt, stream: Stream) -> list[int]:
             raise unknown(f"feature of the prompt {prompt.name!r}:", str(feature), stream.features)
         elif int(feature) >= len(names):
             raise InputError(
-                f"The prompt {prompt.name!r} shows feature {feature}, but those of "
-                f"{stream.dataset} are 0 to {len(names) - 1}."
+                f"The prompt {prompt.name!r} shows feature {feature}, but the features of "
+                f"{stream.dataset} are numbered 0 to {len(names) - 1}."
             )
         else:
             indices.append(int(feature))

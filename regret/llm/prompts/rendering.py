@@ -127,9 +127,9 @@ class Prompts:
             )
         if _as_float(found.number) != controls.rescaled(prompt, target):
             raise InputError(
-                f"The prompt {prompt.name!r} writes the target {target} as {found.number!r}. Under "
-                "the log loss it must write each target once and in full, so that all learners "
-                f"are scored on the same. To round the data, give "
+                f"The prompt {prompt.name!r} writes the target {target} as {found.number!r}. "
+                "Under the log loss it must write each target once and in full, so that all "
+                "learners are scored on the same values. To round the data, give "
                 f"{setting('decimals', placeholder='N')}."
             )
         return found
@@ -253,7 +253,7 @@ class Prompts:
         if len(shown) == 1 and len(set(targets)) > 9:
             raise InputError(
                 f"The prompt {self._prompt.name!r} rounds every target of {self._stream.dataset} "
-                f"to {shown.pop()}: give it more `decimals`."
+                f"to {shown.pop()}. Give it more `decimals`."
             )
 
 

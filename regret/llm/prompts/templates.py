@@ -74,7 +74,9 @@ class Template:
             tree = _sandbox().parse(source)
             self._compiled = _sandbox().from_string(source)
         except jinja2.TemplateSyntaxError as error:
-            raise self._error(error.lineno, error.message or "it is not Jinja") from None
+            raise self._error(
+                error.lineno, error.message or "it is not a valid Jinja template"
+            ) from None
         if single := _SINGLE_BRACES.search(source):
             line = source.count("\n", 0, single.start()) + 1
             raise self._error(line, f"a value needs two braces, as in {{{{ {single[1]} }}}}")
@@ -83,7 +85,8 @@ class Template:
         for name in names:
             if name.name in unknown:
                 raise self._error(
-                    name.lineno, f"it cannot see {name.name!r}, only {', '.join(_VARIABLES[part])}"
+                    name.lineno,
+                    f"it cannot see {name.name!r}. It can use only {', '.join(_VARIABLES[part])}",
                 )
         self.has_target = any(name.name == "target" for name in names)
         written = [n for top in tree.body if isinstance(top, nodes.Output) for n in top.nodes]

@@ -225,13 +225,13 @@ class Transport:
         if self._max_prices:
             prices = ",".join(f"{float(price):g}" for price in self._max_prices.values())
             text += (
-                f"Regret set max_price to {prices} dollars per million tokens, to keep the budget; "
-                f"a higher {setting('price')} lifts it. "
+                f"Regret set max_price to {prices} dollars per million tokens, to keep the "
+                f"budget. Give a higher {setting('price')} to raise that limit. "
             )
         if host:
             text += (
-                f"This curve keeps to the host {host}; "
-                f"{setting('afresh', placeholder='LABEL')} starts one on another. "
+                f"This curve keeps to the host {host}. Give "
+                f"{setting('afresh', placeholder='LABEL')} to start a new curve on another host. "
             )
         return text
 
@@ -283,6 +283,9 @@ def _from_environment(variables: tuple[str, ...], need: str) -> str:
     for variable in variables:
         if value := os.environ.get(variable, "").strip():
             if not (value.isascii() and value.isprintable()):
-                raise InputError(f"{variable} has characters that no header has: set it again.")
+                raise InputError(
+                    f"{variable} has characters that an HTTP header cannot hold. Check its value, "
+                    "and set it again."
+                )
             return value
-    raise InputError(f"{need}: set {' or '.join(variables)}.")
+    raise InputError(f"{need}. Set the environment variable {' or '.join(variables)}.")

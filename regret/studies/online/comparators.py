@@ -111,10 +111,14 @@ class ComparatorSearch:
                 raise unknown(f"learner in {setting('comparator')}", online, learner_names)
         elif choice in own and choice in (*_NAMED_RULES, *catalog.CATALOG):
             raise InputError(
-                f"{setting('comparator', choice)} could be Regret's or yours: rename your learner."
+                f"{setting('comparator', choice)} could mean Regret's comparator or your learner. "
+                "Rename your learner."
             )
         elif choice == catalog.BAYES:
-            raise InputError(f"bayes is not fitted in hindsight: give {ONLINE_PREFIX}{choice}.")
+            raise InputError(
+                "bayes is not fitted in hindsight, because it is an online learner. Give the "
+                f"comparator as {ONLINE_PREFIX}{choice}."
+            )
         elif choice and (
             choice not in (*_NAMED_RULES, *catalog.CATALOG, *own) or choice in ("last", "random")
         ):
@@ -130,7 +134,7 @@ class ComparatorSearch:
             if fits is None:
                 raise InputError(
                     f"{rule.learner} has not been fitted to all of {streams[0].dataset}, and a "
-                    f"report does not run your code: choose another {setting('comparator')}."
+                    f"report does not run your code. Choose another {setting('comparator')}."
                 )
             self._ready.append(fits)
         elif rule.kind in (*_SEARCHES, "in-sample"):
@@ -157,8 +161,8 @@ class ComparatorSearch:
         left_out = [n for n in max_rows if rows > max_rows[n] or (n == "poly" and is_too_wide)]
         if left_out:
             self._notes.append(
-                f"{streams[0].dataset}: at {rows:,} rows of {width:,} columns, these cost too much "
-                f"to be comparator candidates, and sit out: {', '.join(left_out)}."
+                f"{streams[0].dataset}: with {rows:,} rows of {width:,} columns, these models are "
+                f"too slow to be comparator candidates, and are left out: {', '.join(left_out)}."
             )
         return [name for name in max_rows if name not in left_out]
 
@@ -232,7 +236,10 @@ class ComparatorSearch:
         ]:
             text = f"There is no comparator yet for {', '.join(lacking)}, and so no regret."
             if is_a_learner:
-                text += " An online comparator needs every step, and few of them invalid."
+                text += (
+                    " An online comparator needs a prediction at every step, and only a few can "
+                    "be invalid."
+                )
             problems.append(Message(text))
         notes = [Message(text) for text in dict.fromkeys(self._notes)]
         return replace(
@@ -303,7 +310,7 @@ def _true_function(stream: Stream) -> pl.DataFrame:
     """Return the generating function's predictions, with the noise as their `std`."""
     if stream.truth is None:
         raise InputError(
-            f"The true function of {stream.dataset} is unknown: choose another "
+            f"The true function of {stream.dataset} is unknown. Choose another "
             f"{setting('comparator')}."
         )
     means = _as_frame(stream.dataset, stream.seed, "truth", np.arange(len(stream.y)), stream.truth)

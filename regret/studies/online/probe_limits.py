@@ -86,7 +86,9 @@ class ProbeLimits:
         samples = entry.info.model.samples if entry.info.model else 1
         option, given = ("settle", self.settle) if entry.is_billed else ("probes", self.probes)
         if given and given < cost * samples:
-            raise InputError(f"{entry.name} needs {setting(option, cost * samples)} or more.")
+            raise InputError(
+                f"{entry.name} needs {setting(option, cost * samples)} or more to reach a verdict."
+            )
 
     def _max_probes(self, entry: AnyEntry) -> int:
         """Return the maximum number of probes for this learner on one dataset."""
@@ -156,40 +158,55 @@ def _check_study_can_be_probed(plan: Plan[SimulateSettings]) -> None:
     online = settings.online_comparator
     if settings.comparator in ("none", "best-learner") or (online and online not in unbilled):
         raise InputError(
-            f"{option} does not apply with {setting('comparator', settings.comparator)}."
+            f"{option} does not apply with {setting('comparator', settings.comparator)}. Leave it "
+            "out, or choose another comparator."
         )
     if settings.drift:
-        raise InputError(f"{option} does not apply under drift, where a query's time matters.")
+        raise InputError(
+            f"{option} does not apply under drift, where verdicts come from the steps alone. "
+            "Leave it out."
+        )
     if all(info.has_groups for info in plan.saved.data.datasets.values()):
-        raise InputError(f"{option} does not apply to groups, which are judged by their own steps.")
+        raise InputError(
+            f"{option} does not apply to groups, which are judged by their own steps. Leave it out."
+        )
     if LOSSES[settings.loss].is_code_length and not settings.has_synthetic_data:
         raise InputError(
-            f"{option} does not apply to a table under {setting('loss', settings.loss)}, where "
-            "probes are further streams. Its verdict comes from its own steps."
+            f"{option} does not apply to a table under {setting('loss', settings.loss)}, because "
+            "probes would need new streams. Leave it out. The verdict comes from the table's own "
+            "steps."
         )
     if max(len(case.questions) for case in plan.cases) < MIN_STEPS:
-        raise InputError(f"{option} needs {MIN_STEPS} steps, the fewest that get a verdict.")
+        raise InputError(
+            f"{option} needs {MIN_STEPS} steps, the fewest that get a verdict. Run more steps, or "
+            "leave it out."
+        )
     if settings.has_synthetic_data:
         if not first_judged(settings.steps - settings.delay, settings.window):
             raise InputError(
                 f"{option} needs {MIN_GROWTH} times as many steps as {setting('window')}, since a "
-                "verdict starts where the window is full."
+                "verdict starts where the window is full. Run more steps, or leave it out."
             )
         return
     late_steps = Counter[str]()
     for case in plan.cases:
         late_steps[case.stream.dataset] += (len(case.questions) + 1) // 2
     if max(late_steps.values()) < MIN_LATE_STEPS:
-        raise InputError(f"{option} needs {MIN_LATE_STEPS} steps in a table's last half.")
+        raise InputError(
+            f"{option} needs {MIN_LATE_STEPS} steps in a table's last half. Run more steps, or "
+            "leave it out."
+        )
     if window_fills(min(len(case.questions) for case in plan.cases), settings.window):
-        raise InputError(f"{option} does not apply to a table with {setting('window')}.")
+        raise InputError(
+            f"{option} does not apply to a table with {setting('window')}. Leave one of them out."
+        )
 
 
 def _check_learners_can_be_probed(settings: SimulateSettings, entries: list[AnyEntry]) -> None:
     if settings.probes and all(entry.is_billed for entry in entries):
         raise InputError(
-            f"{setting('probes')} is for learners that cost no money, and there is none. "
-            f"See {setting('settle')}."
+            f"{setting('probes')} is for learners that cost no money, and this run has none. For "
+            f"a language model, give {setting('settle')}."
         )
     needed = MIN_PROBES if settings.has_synthetic_data else MIN_LATE_STEPS * len(VERDICT_HISTORIES)
     if 0 < (settings.probes or 0) < needed:
@@ -198,9 +215,12 @@ def _check_learners_can_be_probed(settings: SimulateSettings, entries: list[AnyE
         return
     if all(entry.in_catalog for entry in entries):
         raise InputError(
-            f"{setting('settle')} is for language models and your own learners: there is none."
+            f"{setting('settle')} is for language models and your own learners, and this run has "
+            f"none. For built-in learners, give {setting('probes')}."
         )
     for entry in entries:
         for_samples = needed * (entry.info.model.samples if entry.info.model else 1)
         if entry.is_billed and settings.settle < for_samples:
-            raise InputError(f"{entry.name} needs {setting('settle', for_samples)} or more.")
+            raise InputError(
+                f"{entry.name} needs {setting('settle', for_samples)} or more to reach a verdict."
+            )

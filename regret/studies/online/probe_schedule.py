@@ -178,7 +178,7 @@ class ProbeSchedule:
             if earlier := max(self._settled_under(job, name) or 0 for name in self._datasets):
                 text = (
                     f"This folder has probes of {job.name}. Give {setting('settle', earlier)} to "
-                    "use them: they are not paid for again."
+                    "use them at no further cost."
                 )
                 notes.append(Message(text, job.name))
         return notes

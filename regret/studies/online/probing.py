@@ -59,7 +59,9 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
         # Free probes are soon asked again from the store, and saving many of them is slow.
         if not prober.probes or any(curve.job.is_billed for curve in curves):
             run.checkpointer.save_probes(prober.all_probes(), [_UNFINISHED])
-        run.resources.progress.note(f"Probing {len(curves):,} of the verdicts.")
+        run.resources.progress.note(
+            f"Making extra predictions (probes) for {len(curves):,} of the verdicts."
+        )
         await prober.ask_round(curves)
         if runner.interrupted:
             break

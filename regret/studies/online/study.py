@@ -57,14 +57,20 @@ def draw_cases(settings: SimulateSettings, source: Source, notes: list[str]) -> 
     seeds = seeds_of(source, settings)
     steps = min(settings.steps, source.size - 1) if source.size else settings.steps
     if steps <= settings.delay:
-        raise InputError(f"{source.name} has too few rows for {setting('delay', settings.delay)}.")
+        raise InputError(
+            f"{source.name} has too few rows for {setting('delay', settings.delay)}. Choose a "
+            "shorter delay."
+        )
     notes += [note for note in _notes(settings, source, steps, seeds) if note not in notes]
     streams = [source.online(seed, steps + 1) for seed in seeds]
     if streams[0].steps is not None:  # A recorded sequence is asked from its first example.
         return cases_on(streams, settings)
     long_enough = [stream for stream in streams if len(stream.y) > settings.delay + 1]
     if too_short := len(streams) - len(long_enough):
-        notes.append(f"{source.name}: left out {too_short:,} of the groups, too short for a step.")
+        notes.append(
+            f"{source.name}: left out {too_short:,} of the groups, which are too short for a "
+            "single step."
+        )
     return cases_on(long_enough, settings)
 
 
@@ -93,16 +99,19 @@ def _notes(
     elif rows and rows > steps + 1:
         all_steps = setting("steps", rows - 1)
         used = f"up to {steps + 1:,} rows of each group" if is_grouped else f"{steps + 1:,} rows"
-        notes.append(f"{name}: using {used}; {all_steps} would use all.")
+        notes.append(f"{name}: using {used}. Give {all_steps} to use them all.")
     if not is_grouped and len(seeds) < (settings.seeds or 1):
         shuffle = setting("shuffle")
-        notes.append(f"{name} is streamed once, in order; {shuffle} gives an order for each seed.")
+        notes.append(
+            f"{name} is streamed once, in order. Give {shuffle} to stream it in a new order for "
+            "each seed."
+        )
     fills_too_late = first_judged(steps - settings.delay, settings.window) is None
     if fills_too_late and settings.comparator != "none":
         notes.append(
             f"A verdict starts where the window is full, and needs {MIN_GROWTH} times that many "
-            "steps. Until then it is inconclusive."
+            "steps. This run is shorter, so its verdicts are inconclusive."
         )
     if (settings.drift_at or 0) > settings.steps:
-        notes.append(f"The drift begins at step {settings.drift_at}, after this run's last.")
+        notes.append(f"The drift begins at step {settings.drift_at}, after this run's last step.")
     return notes

@@ -46,7 +46,7 @@ def test_a_report_inherits_labels_and_width_and_can_change_them():
         ({"lats": "x"}, "Did you mean 'last'"),
         ({"bagging": "x"}, "Unknown learner or dataset"),
         ({"last": " "}, "no text"),
-        ({"last": "compatible:m"}, "two would be called"),
+        ({"last": "compatible:m"}, "two learners or datasets would be called"),
     ],
 )
 def test_a_bad_label_is_refused_before_any_request(ask, server, label, message):

@@ -56,7 +56,7 @@ def test_verify_runs_an_answer_function_only_if_it_is_allowed_to(ask, reader):
     Path("imported").unlink()
     del sys.modules["reader"]
     regret.Report(runs="run").run(quiet=True, report=False)
-    assert f"That would run {reader}" in str(regret.Verify(folder="run").run(quiet=True).unchecked)
+    assert f"this would run {reader}" in str(regret.Verify(folder="run").run(quiet=True).unchecked)
     assert not Path("imported").exists()
     found = regret.Verify(folder="run", run_code=True).run(quiet=True)
     assert "2 replies" in str(found.checked)

@@ -181,7 +181,7 @@ def test_changing_later_rows_changes_no_prompt(keys, rules):
         ({"example": "{{ target | string | replace('.', ',') }}"}, "as a plain number"),
         ({"scale": 0.001, "decimals": 0}, "rounds every target"),
         ({"features": ["size"]}, "'size'"),
-        ({"features": [1]}, "are 0 to 0"),
+        ({"features": [1]}, "are numbered 0 to 0"),
         ({"order": "backwards"}, "In the prompt 'p': `order`"),
         ({"scale": 0}, "cannot be 0"),
         ({"name": "plain"}, "already a prompt called 'plain'"),

@@ -102,4 +102,4 @@ def test_best_learner_has_no_regret_against_itself():
 
 
 def test_expensive_comparator_candidates_are_skipped_and_named(few_candidates):
-    assert "sit out: kernel_ridge." in study(steps=2100, learners="last", comparator=None).notes[0]
+    assert "left out: kernel_ridge." in study(steps=2100, learners="last", comparator=None).notes[0]

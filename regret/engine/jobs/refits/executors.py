@@ -52,11 +52,14 @@ async def cluster(address: str) -> AsyncIterator[list[Executor]]:
         from distributed import Client, KilledWorker
     except ImportError:
         remedy = "pip install 'regret-sim[cluster]'"
-        raise InputError(f"{setting('cluster')} needs Dask: {remedy}") from None
+        raise InputError(f"{setting('cluster')} needs Dask. Install it with {remedy}") from None
     try:
         client = await Client(address, asynchronous=True, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:
-        raise InputError(f"Cannot reach a Dask scheduler at {address}: {error}") from None
+        raise InputError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). Check the address, and that "
+            "the scheduler is running."
+        ) from None
 
     async def run(task: Task | Compilation) -> TaskResult:
         try:

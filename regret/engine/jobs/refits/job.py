@@ -83,8 +83,9 @@ class RefitJob(Job[Learner]):
         notes = list(self.refits.notes)
         if any(unfitted := self.refits.answers.unfitted_counts):
             notes.append(
-                f"{self.name} could not be fitted to so few examples at {sum(unfitted):,} of its "
-                f"steps, up to {max(unfitted):,} of a stream, and predicts the mean there."
+                f"{self.name} could not be fitted at {sum(unfitted):,} of its steps (at most "
+                f"{max(unfitted):,} in one stream), because there were too few examples. It "
+                "predicts the mean there."
             )
         if self.refits.fast_path_failure:
             notes.append(

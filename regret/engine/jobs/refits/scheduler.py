@@ -53,7 +53,9 @@ async def refit_all(
     _skip_compilation_if_little_work(learners)
     scheduler = _Scheduler([RefitQueue(refits) for refits in learners], workers, progress)
     if options.cluster:
-        progress.note(f"Refitting at {options.cluster}, as soon as it has a worker.")
+        progress.note(
+            f"Refits will run on the cluster at {options.cluster}, as soon as it has a worker."
+        )
         await scheduler.run(executors.cluster(options.cluster))
         return
     # A custom learner always runs in a worker, because it might crash the process or never return.
@@ -213,8 +215,8 @@ class _Scheduler:
         if queue not in self._reported_slow:
             self._reported_slow.add(queue)
             self._progress.note(
-                f"{queue.refits.learner.name} has given no answer for a minute. If it may hang, "
-                f"give {setting('step_timeout', placeholder='SECONDS')}."
+                f"{queue.refits.learner.name} has given no answer for a minute. To stop a step "
+                f"that hangs, give {setting('step_timeout', placeholder='SECONDS')}."
             )
         if self._spares and len(self._stalled) >= self._executor_count:
             self._spares.create_task(self._run_spare_worker())

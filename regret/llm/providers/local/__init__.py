@@ -51,7 +51,8 @@ class LocalModel:
     def __init__(self, llm: LLM, prompt: Prompt) -> None:
         if not all(map(importlib.util.find_spec, ("torch", "transformers"))):
             raise InputError(
-                f"{llm.model} needs the `local` extra: pip install 'regret-sim[local]'"
+                f"{llm.model} needs the `local` extra. Install it with pip install "
+                "'regret-sim[local]'"
             )
         self._model = CausalModel(llm, prompt.system)
         self._one_pass = OnePass(self._model)

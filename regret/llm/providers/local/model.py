@@ -164,7 +164,7 @@ class CausalModel:
         max_tokens = min(params.max_tokens, limit - len(ids)) if limit else params.max_tokens
         if max_tokens < min(params.max_tokens, _MIN_ROOM_FOR_OUTPUT):
             raise ContextLengthError(
-                f"the prompt has {len(ids):,} tokens, and the context {limit:,}"
+                f"the prompt has {len(ids):,} tokens, but the context holds only {limit:,}"
             )
         options: dict[str, Any] = {"max_new_tokens": max_tokens, "do_sample": False}
         if params.temperature:

@@ -30,7 +30,9 @@ def score(model: CausalModel, call: Call) -> Reply:
     text, limit = "".join(call.blocks), model.context_length
     readings = _in_chat if model.tokenizer.is_chat else _as_completion
     if limit and (tokens := len(next(readings(model, text, call.targets[-1:])).ids)) > limit:
-        raise ContextLengthError(f"the prompt has {tokens:,} tokens, and the context {limit:,}")
+        raise ContextLengthError(
+            f"the prompt has {tokens:,} tokens, but the context holds only {limit:,}"
+        )
     log_probabilities: list[list[float]] = []
     tokens_read = 0
     for reading in _joined(readings(model, text, call.targets)):
