@@ -211,7 +211,9 @@ def test_a_fit_that_amplifies_rounding_is_unchecked_and_a_steady_one_is_not():
     for learner in (chaotic, catalog.build("gradient_boosting")):
         refitter.compare(learner, case, 39, np.array([50.0]))
     found = refitter.findings(whose="them")
-    assert [each.split(".")[0] for each in found.unchecked] == ["Of them, chaotic"]
+    assert [each.split(".")[0] for each in found.unchecked] == [
+        "Among them, the refits of chaotic could not be compared"
+    ]
     assert len(found.differences) == 1
     assert "gradient_boosting" in found.differences[0]
 
