@@ -127,8 +127,6 @@ def draw_study(dice, url):
         options["examples"] = 12
         smaller["examples"] = dice.choice([8, 12])
     smaller = {name: value for name, value in smaller.items() if dice.chance(0.75)}
-    if kind is regret.Simulate and smaller.get("steps") == 11:  # Too few for probes.
-        smaller |= {"probes": 0, "settle": None}
     return kind, options | {"learners": learners}, smaller
 
 
@@ -200,16 +198,23 @@ class Trial:
     def __init__(self, seed, server):
         self.dice = dice = Dice(seed)
         self.kind, self.options, self.smaller = draw_study(dice, server.url)
-        for option in ("settle", "probes"):  # Many designs have no probes, and refuse these.
-            try:
-                self.kind(**self.options).dry_run(quiet=True)
-            except regret.InputError:
-                self.options.pop(option, None)
+        self.options |= self.refused_probes(self.options)
+        self.smaller |= self.refused_probes(self.options | self.smaller)
         context = dice.choice([10**9, 10**9, 500])
         server.respond = self.respond = partial(model, context=context)
         print(self.kind.__name__, self.options, self.smaller, context)
         self.direct = self.run("direct")
         assert self.direct.problems == []
+
+    def refused_probes(self, options):
+        """Return the changes that a design needs if it refuses `settle` or `probes`, as many do."""
+        changes = {}
+        for option in filter(options.get, ("settle", "probes")):
+            try:
+                self.kind(**options | changes).dry_run(quiet=True)
+            except regret.InputError:
+                changes[option] = None
+        return changes
 
     def run(self, out, write=False, **changes):
         return self.kind(**self.options | changes, out=out).run(quiet=True, report=write)

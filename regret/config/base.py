@@ -92,6 +92,17 @@ def as_list(value: Any) -> list[Any]:
     return list(value) if isinstance(value, list | tuple) else [value]
 
 
+def in_form(pattern: str, form: str) -> AfterValidator:
+    """Return a validator that refuses text unless it matches, saying that it must be `form`."""
+
+    def check(text: str | None) -> str | None:
+        if text is not None and not re.fullmatch(pattern, text):
+            raise ValueError(f"must be {form}")
+        return text
+
+    return AfterValidator(check)
+
+
 CommaSeparated = BeforeValidator(split_commas)
 """Lets a list be written as `a,b`."""
 
@@ -197,7 +208,7 @@ def _explain(error: ValidationError) -> str:
     if not names:
         return f"{message}."
     if first["type"] == "missing":
-        return f"{setting(names[0])} is required."
-    # pydantic's subject, as in "Input should be" or "List should have", gives way to the option.
-    message = re.sub(r"^[A-Z][a-z]+ (?=should)", "", message)
+        message = "is required" if len(first["loc"]) == 1 else "has too few values"
+    # The option replaces pydantic's subject, as in "Input should be", and its jargon is dropped.
+    message = re.sub(r"^[A-Z][a-z]+ (?=should)| after validation|, unable to parse.*", "", message)
     return f"{setting(names[0])}{' ' if message[0].islower() else ': '}{message}."

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import tomli_w
 from pydantic import Field, field_validator
 
-from regret.config.base import MODELS, REQUESTS, CommaSeparated, Flag, Names, Settings
+from regret.config.base import MODELS, REQUESTS, CommaSeparated, Flag, Names, Settings, in_form
 from regret.config.providers import PROVIDERS, Provider
 from regret.config.requirements import NEEDS_SERVER
 from regret.config.secrets import secrets_in
@@ -59,9 +59,13 @@ class LLMOptions(Settings):
             "default is the provider's own address."
         ),
     )
-    api_key_env: Annotated[str | None, _FLAG, NEEDS_SERVER] = Field(
+    api_key_env: Annotated[
+        str | None,
+        in_form(_VARIABLE, "the name of an environment variable, such as MY_KEY, and not the key"),
+        _FLAG,
+        NEEDS_SERVER,
+    ] = Field(
         default=None,
-        pattern=_VARIABLE,
         description=(
             "Read the API key from this environment variable. The default is the provider's "
             "usual one, which `regret list` shows."
@@ -177,9 +181,10 @@ class LLMOptions(Settings):
             "model's own precision on a GPU."
         ),
     )
-    device: Annotated[str | None, _FLAG] = Field(
+    device: Annotated[
+        str | None, in_form(r"[a-z]+(:\d+)?", "a device such as cpu or cuda:1"), _FLAG
+    ] = Field(
         default=None,
-        pattern=r"^[a-z]+(:\d+)?$",
         description=(
             "Run a local model on this device, such as cpu or cuda:1. `auto` spreads it over all "
             "GPUs. The default is a GPU if there is one."

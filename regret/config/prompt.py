@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, field_validator
 
-from regret.config.base import CommaSeparated, Settings
+from regret.config.base import CommaSeparated, Settings, in_form
 
 _INSTRUCTION = (
     'The task is to provide your best estimate for "Output"'
@@ -35,8 +35,7 @@ class Prompt(Settings):
     'stream'
     """
 
-    name: str = Field(
-        pattern=r"^[\w-]+$",
+    name: Annotated[str, in_form(r"[\w-]+", "made of letters, digits, - and _")] = Field(
         description=(
             "Give the prompt this name. A model that uses it appears in the results as MODEL+NAME."
         ),

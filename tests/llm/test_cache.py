@@ -59,3 +59,12 @@ def test_replies_from_togethers_former_address_are_kept():
     with open_store(Path("run")) as store:
         store.replies.add(request_key(key, prompt, 0), {"text": "7", "sent": {"temperature": 0}})
     assert regret.Simulate(**settings).dry_run(quiet=True)[0].requests == 0
+
+
+def test_the_methods_show_the_same_prompt_when_two_questions_share_a_request(ask, server):
+    server.respond = lambda seen: "1"
+    table = {"x": [1.5, 1.5, 2.5, 3.5], "y": [4.0, 7.0, 5.0, 9.0]}
+    settings = {"data": table, "test": table, "target": "y", "examples": 0, "learners": "none"}
+    first = ask(kind=regret.Compare, **settings)
+    assert len(server.seen) == 3
+    assert ask(kind=regret.Compare, **settings).methods == first.methods

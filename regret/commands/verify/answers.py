@@ -94,7 +94,9 @@ class AnswerChecker:
             )
         found.include(self._refit_findings())
         for (what, why), names in self._unchecked.items():
-            found.unchecked.append(f"{what} of {listed(dict.fromkeys(names))}. {why}")
+            found.unchecked.append(
+                f"{what} of {listed(dict.fromkeys(names))} could not be checked. {why}"
+            )
         return found
 
     def _skip(self, what: str, why: str, learner: str) -> None:
@@ -117,7 +119,9 @@ class AnswerChecker:
                 found.differences.append(f"The dataset {name}: {dataset.why_no_source}")
             elif not dataset.source:
                 what = "The examples" if dataset.cases else "The examples and predictions"
-                found.unchecked.append(f"{what} of {name}. {dataset.why_no_source}")
+                found.unchecked.append(
+                    f"{what} of {name} could not be checked. {dataset.why_no_source}"
+                )
         cases = Cases(case for dataset in self._datasets.values() for case in dataset.cases)
         drawn = {(case.stream.dataset, case.stream.seed): case.stream for case in cases}
         for stream in self._run.saved.streams:
