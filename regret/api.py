@@ -47,7 +47,7 @@ class Runnable:
         report
             If false, store the answers but write no tables, figures or other files.
         confirm
-            A function that is asked for approval before a hosted model starts with no `budget`.
+            If a hosted model has no `budget`, Regret calls this function for approval.
             It takes the question's text, and returns True to go on.
         """
         from regret.engine.blocking import block_on
@@ -114,7 +114,7 @@ class Simulate(SimulateSettings, Study):
 
 
 class Plateau(PlateauSettings, Study):
-    """Find after how many examples each learner stops improving.
+    """Find the number of examples at which learners stop improving.
 
     This measures a learning curve: the error on held-out queries, for each number of examples.
 
@@ -179,7 +179,7 @@ class Export(ExportSettings):
     """
 
     def questions(self) -> Iterator[dict[str, Any]]:
-        """Yield each question for which no prediction has been imported under this name."""
+        """Yield each question that has no imported prediction from the model `name`."""
         from regret.commands.export import open_questions
 
         return open_questions(self)
@@ -223,7 +223,8 @@ def load_study(path: str | os.PathLike[str], **changes: Any) -> Study | Report:
     Parameters
     ----------
     path
-        The TOML file, such as the `study.toml` in a run's folder. Paths in it are relative to it.
+        The TOML file, such as the `study.toml` in a run's folder. Paths in the file are relative
+        to the file's folder.
     **changes
         Options that override those in the file.
     """

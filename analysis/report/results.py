@@ -104,14 +104,14 @@ class Results:
 
     @property
     def findings(self) -> list[str]:
-        """What was found, as paragraphs of plain text. The last gives the study's size."""
+        """The findings, as paragraphs of plain text. The last paragraph gives the study's size."""
         return [*(finding.text for finding in self.found), self.scope]
 
     def figure(self, name: str) -> "Figure":
         """Draw the named figure as a new matplotlib `Figure`.
 
-        The name is that of a figure in the report, or else `fits_`, `predictions_` or `bands_`
-        and a learner's name.
+        Give the name of a figure in the report, or `fits_LEARNER`, `predictions_LEARNER` or
+        `bands_LEARNER`.
         """
         layouts = self.layouts | self.on_request
         if name not in layouts:

@@ -9,7 +9,7 @@ EXAMPLES = {
             "regret simulate --datasets friedman2 --learners linear,knn_v5 --steps 200"
         ),
         "Use your own table:": f"regret simulate {_OWN_TABLE}",
-        "See what a language model would cost, then replace --dry-run with --budget:": (
+        "Estimate a model's cost (to run it, replace --dry-run with --budget DOLLARS):": (
             "regret simulate --datasets friedman2 --llm openai:gpt-6-luna --dry-run"
         ),
     },

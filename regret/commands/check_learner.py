@@ -22,9 +22,9 @@ def check_learner(learner: Any) -> None:
     """Check that a learner is suitable for a study, and raise AssertionError if it is not.
 
     The learner must give finite predictions from the first example on, including on a constant
-    target and on duplicate rows. It must repeat them exactly, wherever a run starts. And they must
-    not depend on later examples or on the query's target. `learner` is an object, a catalog name or
-    a `package.module:name`.
+    target and on duplicate rows. Its predictions must be the same whichever step a run starts from.
+    They must not depend on later examples or on the query's target. `learner` is an object, a
+    built-in learner's name or a `package.module:name`.
 
     >>> check_learner(lambda history, query: history.y[-3:].mean())
     """

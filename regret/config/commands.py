@@ -35,8 +35,8 @@ class ReportSettings(CommonOptions):
         default=None,
         ge=0,
         description=(
-            "In a plateau study, count the loss as level once it is within this fraction of the "
-            "loss at the largest size."
+            "The plateau starts where the loss is within this fraction of the loss at the "
+            "largest size. This applies only to a plateau study."
         ),
     )
 
@@ -48,7 +48,7 @@ class ImportSettings(Settings):
         default=None,
         description=(
             "Add the predictions to the run in this folder, or analyse them in a new folder with "
-            "this name. By default, they join the only run in results/."
+            "this name. If results/ has exactly one run, that run is the default."
         ),
     )
     file: Annotated[Location, Flag("FILE", "argument")] = Field(
@@ -59,8 +59,8 @@ class ImportSettings(Settings):
     models: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,
         description=(
-            "Import only these learners from the file. The default is all of them, except the "
-            "paper's copies of Regret's built-in learners."
+            "Import only these learners from the file. The default is all of them, except "
+            "learners in the paper's release that Regret has built in."
         ),
     )
     features: Annotated[Names, Flag("A,B", "list")] = Field(
@@ -87,7 +87,7 @@ class ExportSettings(Settings):
     name: str = Field(
         default="exported",
         min_length=1,
-        description="Give the model this name, under which its predictions will be imported.",
+        description="Name the model. Its predictions will be imported under this name.",
     )
     prompts: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,

@@ -38,8 +38,8 @@ class CommonOptions(Settings):
     out: Annotated[Location | None, Flag("DIR", position=9)] = Field(
         default=None,
         description=(
-            "Write the results to this folder. Running into the same folder again resumes or "
-            "extends the run. The default is results/COMMAND."
+            "Write the results to this folder. If it already has a run, that run is resumed or "
+            "extended. The default is results/COMMAND."
         ),
     )
     workers: Annotated[int | None, Flag(section=RUNNING)] = Field(
@@ -60,16 +60,16 @@ class CommonOptions(Settings):
         default="absolute",
         description=(
             "Score predictions with this loss. `absolute` and `squared` score a number, and "
-            "`crps` and `log` score a distribution. The default is `absolute`, but a report "
-            "keeps its run's loss."
+            "`crps` and `log` score a distribution. The default is `absolute`. For `report`, it "
+            "is the run's own setting."
         ),
     )
     on_invalid: Annotated[Literal["average", "drop-run"], Flag(section=SCORING)] = Field(
         default="average",
         description=(
             "Choose how to score a step that has no usable prediction. `average` predicts the "
-            "running mean there, and `drop-run` leaves out that learner's whole seed. The "
-            "default is `average`, but a report keeps its run's choice."
+            "running mean there, and `drop-run` leaves out all of that learner's steps on that "
+            "seed. The default is `average`. For `report`, it is the run's own setting."
         ),
     )
     contrast: Annotated[
@@ -85,7 +85,7 @@ class CommonOptions(Settings):
         default="page",
         description=(
             "Size the tables and figures for one column of a two-column paper, or for a full "
-            "page. The default is `page`, but a report keeps its run's width."
+            "page. The default is `page`. For `report`, it is the run's own setting."
         ),
     )
     label: Annotated[

@@ -84,7 +84,7 @@ class LLMOptions(Settings):
         min_length=1,
         description=(
             "Ask the model again without reusing earlier replies, and store the new ones under "
-            "this label. The same label resumes them."
+            "this label. Give the same label later to reuse the new replies."
         ),
     )
     completions: Annotated[bool, _FLAG] = Field(
@@ -119,8 +119,8 @@ class LLMOptions(Settings):
         default=_TIMEOUT,
         gt=0,
         description=(
-            "Wait this many seconds for each reply. Unless you set this, the wait is longer for "
-            "a high output limit or the flex tier."
+            f"Wait this many seconds for each reply. The default is {_TIMEOUT}, or more with a "
+            "high output limit or the flex tier."
         ),
     )
     retries: Annotated[int, _LIMIT, NEEDS_SERVER] = Field(
@@ -130,7 +130,7 @@ class LLMOptions(Settings):
         default=None,
         ge=0,
         description=(
-            "Wait this many seconds for a server that is down to come back. The default is "
+            "If a server is down, wait up to this many seconds for it. The default is "
             f"{PATIENCE}, or 0 if you lower `retries`."
         ),
     )

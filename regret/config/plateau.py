@@ -36,8 +36,8 @@ class PlateauSettings(HeldOutSettings):
         ge=1,
         le=10_000,
         description=(
-            "Ask this many held-out queries at each size. With `test`, all its rows are asked "
-            "unless you set this."
+            "Ask this many held-out queries at each size. The default is 100, or every row of "
+            "the test file with `test`."
         ),
     )
     llm_queries: Annotated[
@@ -56,16 +56,16 @@ class PlateauSettings(HeldOutSettings):
         default=1,
         ge=1,
         description=(
-            "Ask language models only this many of the queries. With `test`, they are asked "
-            "all its rows unless you set this."
+            "Ask language models only this many of the queries. The default is 1, or every "
+            "row of the test file with `test`."
         ),
     )
     tolerance: Annotated[float, Flag("FRACTION", section=SCORING)] = Field(
         default=0.05,
         ge=0,
         description=(
-            "Count the loss as level once it is within this fraction of the loss at the largest "
-            "size."
+            "The plateau starts where the loss is within this fraction of the loss at the "
+            "largest size."
         ),
     )
     redraw: Annotated[bool, Flag(section=STREAMS)] = Field(

@@ -26,9 +26,9 @@ def _true_as_text(value: Any) -> Any:
 class Prompt(Settings):
     r"""A format for showing examples to a language model. The defaults give the paper's prompt.
 
-    A prompt is `head`, then `example` for each example, then `query`. Each is a Jinja template.
-    All three can use `names`, `target_name` and `dataset`. `example` and `query` can also use
-    `features` and `columns`, and only `example` can use `target`.
+    A prompt has three parts: `head`, `example` (once per example) and `query`. Each is a Jinja
+    template. All three can use `names`, `target_name` and `dataset`. `example` and `query` can also
+    use `features` and `columns`, and only `example` can use `target`.
 
     >>> Prompt(name="arrows", example="{{ features[0] }} -> {{ target }}\n",
     ...        query="{{ features[0] }} ->").order
@@ -64,8 +64,8 @@ class Prompt(Settings):
     answer: str = Field(
         default="",
         description=(
-            "Find the number in a reply with this module:function, or as the last match of this "
-            "regular expression."
+            "Say how to find the number in a reply. Give a module:function, or a regular "
+            "expression, whose last match is used."
         ),
     )
     turns: bool = Field(

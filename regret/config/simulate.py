@@ -40,9 +40,10 @@ class SimulateSettings(StudySettings):
             "Measure regret against this comparator. `hindsight` is the best model fitted to the "
             "whole stream, and `cross-fitted` is the best on held-out folds. `truth` is the "
             "function that generated the data. `best-learner` is the run's best learner, and "
-            "`online:NAME` is a learner that you choose. A supervised learner's name fits that "
-            "model to the whole stream, and `none` reports only losses. The default is `truth` "
-            "with drift, `cross-fitted` for real or noisy data, and otherwise `hindsight`."
+            "`online:NAME` is a learner that you choose. If you name a supervised learner, it is "
+            "fitted to the whole stream. With `none`, only losses are reported. The default is "
+            "`truth` with drift, `cross-fitted` for real or noisy data, and otherwise "
+            "`hindsight`."
         ),
     )
     probes: Annotated[int | None, Flag(section=SCORING, position=3)] = Field(
@@ -50,9 +51,9 @@ class SimulateSettings(StudySettings):
         ge=0,
         le=1_000_000,
         description=(
-            "Make at most this many extra predictions per learner and dataset, to reach a firm "
-            "verdict. Give 0 for none. For language models, see `settle`. The default is 50,000, "
-            "or fewer for a slow learner."
+            "Make at most this many extra predictions per learner and dataset, to settle "
+            "verdicts that would be inconclusive. Give 0 for none. For language models, see "
+            "`settle`. The default is 50,000, or fewer for a slow learner."
         ),
     )
     settle: Annotated[int | None, Flag(section=SCORING, position=4)] = Field(
@@ -61,7 +62,7 @@ class SimulateSettings(StudySettings):
         le=100_000,
         description=(
             "Send at most this many extra requests per language model, prompt and dataset, to "
-            "reach a firm verdict. By default, none are sent."
+            "settle verdicts that would be inconclusive. By default, none are sent."
         ),
     )
     shuffle: Annotated[
@@ -80,8 +81,8 @@ class SimulateSettings(StudySettings):
         default=[],
         description=(
             "Sort the rows by this column, or by two columns such as date,hour. Give `none` "
-            "to keep the file's order. By default, the table's dates set the order if they "
-            "run backwards, or if you give `lags` or `delay`."
+            "to keep the file's order. By default, the rows are reversed if their dates run "
+            "backwards, and unsorted rows are sorted only with `lags` or `delay`."
         ),
     )
     group: Annotated[Names, Flag("COLUMN", "list", section=DATA), NEEDS_DATA] = Field(

@@ -148,8 +148,7 @@ class StudySettings(LLMOptions, CommonOptions):
     retry_invalid: Annotated[bool, Flag(section=REQUESTS), NEEDS_MODEL] = Field(
         default=False,
         description=(
-            "Ask a language model again where its stored reply was invalid or the server cut its "
-            "prompt."
+            "Repeat the requests whose reply was invalid, or whose prompt the server truncated."
         ),
     )
 
@@ -160,7 +159,7 @@ class StudySettings(LLMOptions, CommonOptions):
                 "Use these datasets. Each is a name or group from `regret list`, or your own "
                 "package.module:function. The default is the paper's datasets, or none if you "
                 "give `data`. From Python, you can also pass a function that returns a "
-                "`Concept`, or a pair of a name and a function."
+                "`Concept`, or a pair (name, function)."
             ),
         )
     )
@@ -171,8 +170,8 @@ class StudySettings(LLMOptions, CommonOptions):
         description=(
             "Run these learners. Each is a name or group from `regret list`, or your own "
             "package.module:name. Give `none` to run only language models. Without this "
-            "option, the group `default` runs. From Python, you can also pass an estimator "
-            "or a function, or a pair of a name and one of those."
+            "option, the group `default` runs. From Python, you can also pass an estimator, "
+            "a function, or a pair (name, learner)."
         ),
     )
     llm: Annotated[
@@ -261,8 +260,8 @@ class StudySettings(LLMOptions, CommonOptions):
     real: Annotated[_Values, _COLUMN_LIST, NEEDS_DATA] = Field(
         default=[],
         description=(
-            "Keep these values, such as NA or -999, as real data although they look like missing "
-            "values. Give `all` to keep every number."
+            "Treat these values, such as NA or -999, as real and not as missing. Give `all` to "
+            "keep every number."
         ),
     )
     categorical: Annotated[Names, _COLUMN_LIST, NEEDS_TABLE] = Field(
@@ -289,7 +288,7 @@ class StudySettings(LLMOptions, CommonOptions):
         default=None,
         description=(
             "Read this sheet of a workbook. Give its name, or its position counted from 1. "
-            "The default is the sheet that names the target."
+            "The default is the sheet that contains the target's name."
         ),
     )
     header_row: Annotated[int | None, Flag(section=READING), NEEDS_DATA_FILE] = Field(
@@ -298,7 +297,7 @@ class StudySettings(LLMOptions, CommonOptions):
         le=1_000_000,
         description=(
             "Read the column names from this row, counted from 1. The default is the row that "
-            "names the target."
+            "contains the target's name."
         ),
     )
     encoding: Annotated[str | None, Flag(section=READING), NEEDS_DATA_FILE] = Field(

@@ -21,15 +21,15 @@ Detail = Literal["normal", "samples", "levels", "quantiles", "unfitted"]
 class Normal:
     """A prediction in the form of a normal distribution.
 
-    A learner can return one in place of a number. Point losses score its mean, and the others
-    score the whole distribution.
+    A learner can return one in place of a number. Absolute and squared loss score its mean. CRPS
+    and log loss score the whole distribution.
 
     Parameters
     ----------
     mean
         The mean of the distribution.
     std
-        The standard deviation of the target itself, so it includes any noise.
+        The predictive standard deviation, including noise.
 
     Examples
     --------
@@ -54,8 +54,8 @@ class Normal:
 class Samples:
     """A prediction in the form of independent draws from a distribution.
 
-    A learner can return one in place of a number. Point losses score the median of the draws, and
-    CRPS scores them all.
+    A learner can return one in place of a number. Absolute and squared loss score the median of the
+    draws, and CRPS scores them all.
 
     Parameters
     ----------
@@ -91,12 +91,12 @@ class Quantiles:
     """A prediction in the form of quantiles, as TabPFN or a quantile regressor gives them.
 
     A learner can return one in place of a number. It stands for the distribution that is uniform
-    between the quantiles and has exponential tails. Point losses score its median.
+    between the quantiles and has exponential tails. Absolute and squared loss score its median.
 
     Parameters
     ----------
     levels
-        From 2 to 10,000 probabilities, which rise and lie strictly between 0 and 1.
+        Increasing probabilities, strictly between 0 and 1. Give 2 to 10,000 of them.
     values
         The quantile at each level. Quantiles that cross are sorted. If any is None, NaN or
         infinite, the prediction is invalid.
