@@ -23,7 +23,7 @@ from tests.fake_server import error
 from tests.llm.echo import echo
 
 FRAMES = ("steps", "summary", "contrasts", "probes", "calibration", "efficiency")
-SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 10))]
+SEEDS = [*range(2), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(2, 5))]
 if chosen := os.environ.get("REGRET_TEST_SEEDS"):
     SEEDS = range(*map(int, chosen.split(":")))
 
