@@ -169,8 +169,8 @@ def one_picture(request, monkeypatch):
 
 def sentences(results):
     """Return the findings and the methods, without the counts of tokens."""
-    findings = [re.sub(r"[\d,]+ input tokens", "", text) for text in results.findings]
-    return findings + [each for paragraph in results.methods for each in paragraph.sentences]
+    methods = [repr(each) for paragraph in results.methods for each in paragraph.sentences]
+    return [re.sub(r"[\d,]+ (input|output)", "", text) for text in results.findings + methods]
 
 
 def assert_same(found, expected, frames=FRAMES):
