@@ -21,7 +21,7 @@ class LearnerStatus:
 
     learner: str
     done: int | None
-    """The number of finished steps or, for a language model, requests.
+    """The number of finished steps, probes or fits. Each sample of a language model counts.
 
     This and `left` are None if the learner is not in the latest run.
     """
@@ -95,7 +95,7 @@ class Status:
         def money(amount: float) -> str:
             return dollars(amount) if amount else NOTHING
 
-        note = "The counts are requests for a language model, and steps or fits for other learners."
+        note = "The counts are of steps, probes or fits. Each sample of a language model counts."
         rows = [
             [s.learner, count(s.done), count(s.left), money(s.spent), money(s.held), s.state]
             for s in self.learners

@@ -16,6 +16,7 @@ from streams.errors import InputError
 
 _SECONDS_BETWEEN_LINES = 10
 _MIN_STEPS_FOR_ESTIMATE = 4
+_MIN_SECONDS_FOR_ESTIMATE = 2
 
 
 class _Console(Console):
@@ -71,13 +72,15 @@ class Progress:
         with suppress(OSError):
             self._console.print(printable(scrubbed(text)), soft_wrap=True)
 
-    def update(self, name: str, done: int, total: int, seconds_left: float) -> None:
-        """Show how many of `name`'s steps are done, and the estimated time left.
+    def update(self, name: str, done: int, total: int, seconds_left: float | None) -> None:
+        """Show how many of `name`'s steps are done, and the estimated time left, if there is one.
 
         Without a terminal, this prints a line at most every `_SECONDS_BETWEEN_LINES`, and one at
         the end.
         """
-        status = f"{done:,} of {total:,}, {timedelta(seconds=round(seconds_left))} left"
+        status = f"{done:,} of {total:,}"
+        if seconds_left is not None:
+            status += f", {timedelta(seconds=round(seconds_left))} left"
         now = time.monotonic()
         if self._shows_bars:
             with suppress(OSError):
@@ -97,18 +100,15 @@ class StepCounter:
 
     def __init__(self, progress: Progress, name: str, total: int) -> None:
         self._progress, self._name, self._total = progress, name, total
-        self._done, self._start_time = 0, time.monotonic()
+        self._done = 0
+        self._untimed_steps, self._start_time = 0, 0.0
         self._update_is_scheduled = False
 
     def advance(self) -> None:
         """Count one finished step, and schedule an update of the display."""
         self._done += 1
-        if self._done == 1 and self._total > 1:
-            # Do not time the first step, which may have waited for a model to load.
-            self._start_time = time.monotonic()
-            return
         if self._done == self._total:
-            self._show()
+            self._progress.update(self._name, self._done, self._total, 0)
         elif self._done >= _MIN_STEPS_FOR_ESTIMATE and not self._update_is_scheduled:
             # Steps often finish in bursts. Wait until the whole burst is counted, or the time per
             # step would be overestimated.
@@ -118,10 +118,14 @@ class StepCounter:
     def _show_if_unfinished(self) -> None:
         self._update_is_scheduled = False
         if self._done < self._total:
-            self._show()
+            self._progress.update(self._name, self._done, self._total, self._seconds_left())
 
-    def _show(self) -> None:
-        """Display the count, with the time left estimated from the mean time per step."""
-        seconds_per_step = (time.monotonic() - self._start_time) / max(self._done - 1, 1)
-        seconds_left = seconds_per_step * (self._total - self._done)
-        self._progress.update(self._name, self._done, self._total, seconds_left)
+    def _seconds_left(self) -> float | None:
+        """Estimate the time left from the mean time per step, or return None if it is too soon."""
+        if not self._untimed_steps:
+            # Do not time the first burst, which may have waited for a model to load.
+            self._untimed_steps, self._start_time = self._done, time.monotonic()
+        steps, seconds = self._done - self._untimed_steps, time.monotonic() - self._start_time
+        if steps < _MIN_STEPS_FOR_ESTIMATE or seconds < _MIN_SECONDS_FOR_ESTIMATE:
+            return None
+        return seconds / steps * (self._total - self._done)

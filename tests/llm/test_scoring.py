@@ -310,3 +310,11 @@ def test_an_open_verdict_is_priced_by_the_stream(score):
 def test_a_scored_model_can_be_the_comparator(score):
     steps = score(comparator=f"online:{MODEL}").steps
     assert steps.filter(pl.col("learner") == MODEL)["cumulative_regret"].to_list() == [0] * 10
+
+
+def test_status_does_not_call_a_scored_models_steps_requests(score, server):
+    score(steps=12)
+    status = regret.load_status("run")
+    assert len(server.seen) < 12
+    assert [each.done for each in status.learners if each.learner == MODEL] == [12]
+    assert "The counts are of steps" in status.text()
