@@ -29,5 +29,7 @@ class ReportOptions:
     """In a comparison study, the named sets of datasets over which ranks are averaged."""
     regret_version: str
     """The version of Regret that the methods credit with the analysis."""
+    has_settle: bool = False
+    """True if the run was allowed to send probes to its language models."""
     spell_option: Callable[[str, object], str] = "{}={}".format
     """Writes an option and its value as the user would give them: as a flag, or in Python."""

@@ -1,6 +1,7 @@
 """Turn a study's settings into the options of its analysis, checking their labels and contrasts."""
 
 import re
+import shlex
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from importlib.metadata import version
@@ -13,7 +14,7 @@ from regret.config.study import StudySettings
 from regret.learners import catalog, conformal
 from regret.studies.online.comparators import possible_comparators
 from streams.catalog import RANK_GROUPS
-from streams.errors import InputError, setting, unknown
+from streams.errors import ON_COMMAND_LINE, InputError, setting, unknown
 
 _COLOUR_ORDER = [
     name
@@ -42,8 +43,16 @@ def report_options(
         search=catalog.GROUPS["knn_search"],
         dataset_groups=RANK_GROUPS,
         regret_version=version("regret-sim"),
-        spell_option=setting,
+        has_settle=bool(getattr(settings, "settle", None)),
+        spell_option=_spell_option,
     )
+
+
+def _spell_option(name: str, value: object) -> str:
+    """Write an option as the user would give it. For a shell, a list's items may need quotes."""
+    if isinstance(value, list) and ON_COMMAND_LINE.get():
+        value = shlex.join(value)
+    return setting(name, value)
 
 
 def names_with_labels(

@@ -53,10 +53,14 @@ class Contrasts:
     def _default_rows(self, losses: LossArray) -> list[Row]:
         """Compare the user's pairs, or else the prompt variants, and each learner with the best."""
         pairs = list(self._view.options.contrasts)
-        comparisons = len(pairs) + sum(self._has_probes(losses.dataset, pair) for pair in pairs)
+        comparisons = self._count_planned(losses, pairs)
         if not pairs:
             pairs, comparisons = self._default_pairs(losses)
         return self._compare(losses, pairs, comparisons=comparisons)
+
+    def _count_planned(self, losses: LossArray, pairs: Sequence[Pair]) -> int:
+        """Return the number of comparisons to allow for, if the user names these pairs."""
+        return len(pairs) + sum(self._has_probes(losses.dataset, pair) for pair in pairs)
 
     def _default_pairs(self, losses: LossArray) -> tuple[list[Pair], int]:
         """Return the pairs to compare if the user names none, and the comparisons to allow for."""
@@ -74,10 +78,20 @@ class Contrasts:
         """Return the table's contrast of two learners, or else one that allows for every pair."""
         if row := self._by_pair.get((losses.dataset, learner, against)):
             return row
+        if (against, learner) in self._view.options.contrasts:
+            return self.as_planned(losses, learner, against)
         _, comparisons = self._default_pairs(losses)
         return next(
             iter(self._compare(losses, [(learner, against)], comparisons=comparisons)), None
         )
+
+    def as_planned(self, losses: LossArray, learner: str, against: str) -> Row | None:
+        """Return the contrast that two learners have if they are among the user's pairs."""
+        pair, pairs = (learner, against), self._view.options.contrasts
+        if pair not in pairs and (against, learner) not in pairs:
+            pairs = [*pairs, pair]
+        comparisons = self._count_planned(losses, pairs)
+        return next(iter(self._compare(losses, [pair], comparisons=comparisons)), None)
 
     def _has_probes(self, dataset: str, pair: Pair) -> bool:
         return all((dataset, name) in self._final for name in pair)

@@ -1,10 +1,12 @@
 """The findings that every study has: who beats the running mean and the baselines, and who is best.
 
-A finding says "beats" or "is worse" only where an interval in the report shows it.
+A finding says "beats" or "is worse" only where an interval in the report shows it. A sentence that
+may follow one about a baseline names its learner, since "it" could be taken for that baseline.
 """
 
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -23,6 +25,9 @@ from analysis.stats.steps import total
 Side = Literal["better", "worse", "open"]
 _LARGE_CHANGE = 1.5
 """A ratio of losses is given again for the later half of a run if it changes by this factor."""
+_ONLY_THE_CORRECTION = (
+    "only the correction for comparing all pairs of learners keeps that gap from being significant"
+)
 
 
 class Progress(NamedTuple):
@@ -42,6 +47,16 @@ def _side(low: float | None, high: float | None, *, of: float = 0.0) -> Side:
 
 def _side_of_contrast(row: Row, prefix: str = "") -> Side:
     return _side(row.get(f"{prefix}relative_low"), row.get(f"{prefix}relative_high"))
+
+
+def _pair(contrast: Row) -> tuple[str, str]:
+    return contrast["learner"], contrast["against"]
+
+
+def _direction(contrasts: Iterable[Row]) -> str:
+    """Return a verb for how a learner stands to its rivals, whether or not that is significant."""
+    is_worse = {row["relative_difference"] > 0 for row in contrasts}
+    return "differs from" if len(is_worse) > 1 else "trails" if True in is_worse else "leads"
 
 
 def _by_side(sides: Mapping[str, Side]) -> list[tuple[Side, list[str]]]:
@@ -82,12 +97,14 @@ class Findings:
         self._best_baselines = {
             dataset: best for dataset in view.datasets if (best := view.leader(dataset, baselines))
         }
+        self._own_contrasts = {name: self._with_best_baselines(name) for name in view.own_learners}
 
     def of_own_learners(self, progress_of: Callable[[str], Progress]) -> list[Finding]:
         """Return a finding on each language model, import and learner of the user's."""
         findings = []
         for name in self._view.own_learners:
-            progress, contrasts = progress_of(name), self._with_best_baselines(name)
+            progress, contrasts = progress_of(name), self._own_contrasts[name]
+            label = self._view.label(name)
             doubts = [*self._doubts(name, contrasts), *progress.doubts]
             main = [self._against_the_mean(name), *self._against_the_best_baseline(contrasts)]
             sentences = [
@@ -96,10 +113,34 @@ class Findings:
                 *self._examples_to_match(name),
                 *progress.sentences,
                 *self._against_other_prompts(name),
-                *([f"Note that {'; '.join(doubts)}."] if doubts else []),
+                *([f"For {label}, note that {'; '.join(doubts)}."] if doubts else []),
             ]
-            findings.append(Finding(sentences, self._view.label(name)))
+            findings.append(Finding(sentences, label))
         return findings
+
+    def notes_on_planned_contrasts(self) -> list[str]:
+        """Return a note on how to test each gap that the correction for all pairs hides."""
+        pairs = dict.fromkeys(
+            _pair(contrasts[dataset])
+            for contrasts in [*self._own_contrasts.values(), self._best_own_contrasts]
+            for dataset in self._hidden_by_correction(contrasts)
+        )
+        spell = self._view.options.spell_option
+        return [
+            f"If you planned to compare {name} with {other} before you saw any results, give "
+            f"{spell('contrast', [f'{name},{other}'])}. That test is not corrected for all pairs."
+            for name, other in pairs
+        ]
+
+    def _hidden_by_correction(self, contrasts: dict[str, Row]) -> list[str]:
+        """Return the datasets whose contrast shows no gap, but would if it had been planned."""
+        return [
+            dataset
+            for dataset, row in contrasts.items()
+            if _side_of_contrast(row) == "open"
+            and (planned := self._contrasts.as_planned(self._losses[dataset], *_pair(row)))
+            and _side_of_contrast(planned) != "open"
+        ]
 
     def _against_the_mean(self, name: str) -> str:
         view = self._view
@@ -139,8 +180,7 @@ class Findings:
         for side, datasets in _by_side({d: _side_of_contrast(rows[d]) for d in rows}):
             names = {view.label(rows[dataset]["against"]) for dataset in datasets}
             other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
-            ratios = [_loss_ratio(self._losses[dataset], rows[dataset]) for dataset in datasets]
-            size = _ratios(ratios) if np.isfinite(ratios).all() else ""
+            size = self._loss_ratios(rows, datasets)
             clauses.append(_clause(side, other, on_some(view, datasets), size))
         if clauses:
             yield f"{self._when.capitalize()}, it {'. It '.join(clauses)}."
@@ -167,7 +207,10 @@ class Findings:
                 f"{view.label(match.baseline)}, with {match.needs}{on_some(view, datasets)}"
                 for match, datasets in by_outcome(matches).items()
             )
-            yield f"The quickest baseline to match its loss after {has} examples is {needed}."
+            yield (
+                f"The quickest baseline to match the loss of {view.label(name)} after {has} "
+                f"examples is {needed}."
+            )
 
     def _against_other_prompts(self, name: str) -> Iterator[str]:
         view = self._view
@@ -182,7 +225,8 @@ class Findings:
             for side, datasets in _by_side(sides)
         ]
         if clauses and (model := view.data.learners[name].model):
-            yield f"It has the prompt “{model.prompt.name}”, and {'; it '.join(clauses)}."
+            subject = f"{view.label(name)} has the prompt “{model.prompt.name}”"
+            yield f"{subject}, and {'; it '.join(clauses)}."
 
     def _cost(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         view, model = self._view, self._view.data.learners[name].model
@@ -199,7 +243,7 @@ class Findings:
         }
         if sides and "better" not in sides:
             what += ". For that, it shows no gain over the best baseline, which is nearly free"
-        yield f"Its {counted(steps.height, 'prediction')} {what}."
+        yield f"The {counted(steps.height, 'prediction')} of {view.label(name)} {what}."
 
     def _doubts(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         """Yield a clause for each reason to doubt the comparisons of a learner."""
@@ -219,9 +263,15 @@ class Findings:
             yield f"it made fewer predictions than other learners{on_some(view, short)}"
         if max(len(losses.seeds) for losses in arrays) == 1:
             yield f"all this rests on one {view.seed_noun}"
-        if few := [dataset for dataset, row in contrasts.items() if row["needs_more_seeds"]]:
-            is_worse = {contrasts[dataset]["relative_difference"] > 0 for dataset in few}
-            how = "differs from" if len(is_worse) > 1 else "trails" if True in is_worse else "leads"
+        if hidden := self._hidden_by_correction(contrasts):
+            yield (
+                f"it {_direction(contrasts[d] for d in hidden)} the best baseline"
+                f"{on_some(view, hidden)}, and {_ONLY_THE_CORRECTION}"
+            )
+        if few := [
+            d for d, row in contrasts.items() if row["needs_more_seeds"] and d not in hidden
+        ]:
+            how = _direction(contrasts[dataset] for dataset in few)
             yield (
                 f"it {how} the best baseline on every {view.seed_noun}{on_some(view, few)}, but "
                 f"more {view.seed_noun}s are needed to show that"
@@ -264,7 +314,8 @@ class Findings:
             names = with_counts(view, counts["better"])
             sentences = [f"These have learnt enough to beat the running mean: {names}."]
         if counts["worse"]:
-            sentences.append(f"These are worse than it: {with_counts(view, counts['worse'])}.")
+            names = with_counts(view, counts["worse"])
+            sentences.append(f"These are worse than the running mean: {names}.")
         return [Finding(sentences)]
 
     def of_the_best(self, more: Sequence[str]) -> list[Finding]:
@@ -300,7 +351,36 @@ class Findings:
             )
         else:
             sentences.append("There is too little evidence that any learner beats all the others.")
-        return [Finding([*sentences, *more])]
+        return [Finding([*sentences, *more, *self._among_own_learners()])]
+
+    @cached_property
+    def _best_own_contrasts(self) -> dict[str, Row]:
+        """On each dataset, the contrast of the best of the user's learners with the next."""
+        view, rows = self._view, {}
+        for dataset, losses in self._losses.items():
+            own = [name for name in view.own_learners if name in losses.reliable]
+            best = view.leader(dataset, own)
+            second = view.leader(dataset, [name for name in own if name != best])
+            if best and second and (row := self._contrasts.between(losses, best, second)):
+                rows[dataset] = row
+        return rows
+
+    def _among_own_learners(self) -> Iterator[str]:
+        view, rows, clauses = self._view, self._best_own_contrasts, []
+        outcomes = {d: (*_pair(row), _side_of_contrast(row)) for d, row in rows.items()}
+        for (first, other, side), datasets in by_outcome(outcomes).items():
+            size, where = self._loss_ratios(rows, datasets), on_some(view, datasets)
+            clause = _clause(side, f"the next ({view.label(other)})", where, size)
+            clauses.append(f"the best learner ({view.label(first)}) {clause}")
+        if clauses:
+            yield f"Apart from the baselines, {'; '.join(clauses)}."
+        if hidden := self._hidden_by_correction(rows):
+            yield f"{_ONLY_THE_CORRECTION.capitalize()}{on_some(view, hidden)}."
+
+    def _loss_ratios(self, contrasts: dict[str, Row], datasets: Iterable[str]) -> str:
+        """Format the ratios of losses in some datasets' contrasts, unless one is infinite."""
+        ratios = [_loss_ratio(self._losses[dataset], contrasts[dataset]) for dataset in datasets]
+        return _ratios(ratios) if np.isfinite(ratios).all() else ""
 
     def _first_few(self, scores: Mapping[str, float], format: Callable[[float], str]) -> str:
         """List the three learners with the lowest scores, each with its score."""

@@ -165,7 +165,7 @@ class _OnlineView(StudyView):
             )
         results.steps = self.steps.drop("query")
         results.on_request |= fits
-        results.notes = self.verdicts.settling_notes()
+        results.notes += self.verdicts.settling_notes()
         if not self.probes.is_empty():
             results.probes = export_columns(self.probes)
         return results

@@ -94,6 +94,7 @@ class StudyView(Scores):
                 *findings.of_the_best(more_on_the_best),
                 *overview,
             ],
+            notes=findings.notes_on_planned_contrasts(),
             steps=self.steps,
             summary=summary,
             contrasts=contrasts.frame,

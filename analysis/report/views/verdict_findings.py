@@ -1,5 +1,6 @@
 """The online study's findings: which learners were still improving, and how fast."""
 
+import math
 from collections import Counter
 
 from analysis.report.prose import Finding, listed
@@ -7,16 +8,16 @@ from analysis.report.text import exponent
 from analysis.report.views.findings import Progress
 from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
 from analysis.report.views.scores import Scores
-from analysis.report.views.verdicts import Verdicts, steps_covered
+from analysis.report.views.verdicts import FEW_GROUPS_NOTE, Verdicts, steps_covered
 from analysis.stats.regret import Assessment
 from analysis.stats.verdict import Judgement, Verdict
 
 _CLAUSES: dict[Verdict, str] = {
-    "sublinear": "it was {improving}",
-    "slow": "it was {improving}, but slowly",
-    "flat": "it had caught up with {comparator}",
-    "linear": "it was {stalled}",
-    "inconclusive": "there is too little evidence to say whether it was {improving}",
+    "sublinear": "{learner} was {improving}",
+    "slow": "{learner} was {improving}, but slowly",
+    "flat": "{learner} had caught up with {comparator}",
+    "linear": "{learner} was {stalled}",
+    "inconclusive": "there is too little evidence to say whether {learner} was {improving}",
 }
 _LEARNING = ("sublinear", "slow", "flat")
 
@@ -37,11 +38,11 @@ def _wording(view: Scores) -> dict[str, str]:
 def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     """Say whether a learner was still improving on each dataset, how fast, and what is in doubt."""
     own = {d: each for (d, name), each in verdicts.assessments.items() if name == learner}
-    sentences, doubts = [], []
+    sentences, doubts, label = [], [], view.label(learner)
     words = {dataset: each.judgement.verdict for dataset, each in own.items()}
     ranges = {steps_covered(each.judgement) for each in own.values()}
     clauses = [
-        _CLAUSES[verdict].format_map(_wording(view))
+        _CLAUSES[verdict].format(learner=label, **_wording(view))
         + on_some(view, datasets)
         + _rate(verdict, [own[dataset].judgement for dataset in datasets])
         for verdict, datasets in by_outcome(words).items()
@@ -51,9 +52,13 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
         sentences.append(f"Over {steps}, {'; '.join(clauses)}.")
     if near := [dataset for dataset in own if verdicts.has_nearly_caught_up(dataset, learner)]:
         comparator = _wording(view)["comparator"]
-        sentences.append(f"But it had nearly caught up with {comparator}{on_some(view, near)}.")
+        sentences.append(
+            f"But {label} had nearly caught up with {comparator}{on_some(view, near)}."
+        )
+    if any(verdicts.leaves_out_last_steps(dataset, learner) for dataset in own):
+        sentences.append(FEW_GROUPS_NOTE)
     if itself := [d for d in view.datasets if view.is_comparator(d, learner)]:
-        sentences.append(f"It is the comparator{on_some(view, itself)}, and so has no regret.")
+        sentences.append(f"{label} is the comparator{on_some(view, itself)}, and so has no regret.")
     if flattered := [
         dataset for dataset, each in own.items() if _is_flattered(each) and dataset not in near
     ]:
@@ -69,15 +74,27 @@ def _rate(verdict: Verdict, judgements: list[Judgement]) -> str:
     exponents = [each.exponent for each in judgements if each.exponent]
     values = sorted(each.value for each in exponents if each.value is not None)
     parts = [] if verdict == "inconclusive" else [f"{verdict} regret"]
-    if len(judgements) == len(exponents) == 1:
-        parts.append(f"α {exponent(*exponents[0].finite())}")
-    elif len(values) == len(judgements):
-        parts.append(f"α {span(f'{value:z.2f}' for value in values)}")
+    removed = ""
+    if len(exponents) == len(judgements):
+        low, high = min(each.low for each in exponents), max(each.high for each in exponents)
+        if math.isfinite(high - low) and len(values) == len(exponents):
+            several = span(f"{value:z.2f}" for value in values)
+            parts.append(f"α {exponent(*exponents[0]) if len(values) == 1 else several}")
+            removed = f"about {span(map(_share_removed, reversed(values)))}"
+        elif math.isfinite(high):  # An estimate with an open-ended interval says little.
+            parts.append(f"α below {high:z.2f}")
+            removed = f"at least {_share_removed(high)}"
+        elif math.isfinite(low):
+            parts.append(f"α above {low:z.2f}")
     text = ", ".join(parts)
-    if verdict in ("sublinear", "slow") and len(values) == len(judgements):
-        removed = span(f"{1 - 2 ** (value - 1):.0%}" for value in reversed(values))
-        text += f": doubling the examples took away about {removed} of its excess loss"
+    if verdict in ("sublinear", "slow") and removed:
+        text += f": doubling the examples took away {removed} of its excess loss"
     return f" ({text})" if text else ""
+
+
+def _share_removed(alpha: float) -> str:
+    """Format the share of the excess loss that a doubling of the examples takes away."""
+    return f"{1 - 2 ** (alpha - 1):.0%}"
 
 
 def _is_flattered(assessment: Assessment) -> bool:

@@ -30,6 +30,7 @@ _SHORT_LABELS = {"linear": "t", "sqrt": "√t", "log": "ln", "constant": "0"}
 _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN = -1.0, 2.0
 _NEAR_LEVEL = 0.1
 """A learner whose level is shown to be under this has nearly caught up with the comparator."""
+FEW_GROUPS_NOTE = "Later steps are left out, because too few groups reach them."
 _LEVEL = "the late excess loss as a share of the running mean's"
 
 
@@ -48,6 +49,9 @@ class Verdicts:
         self._evidence = {each.evidence for each in judgements}
         ranges = Counter(steps_covered(each) for each in judgements)
         self.usual_range = max(ranges, key=ranges.__getitem__, default="the later steps")
+        self._reach_note = ""
+        if any(self.leaves_out_last_steps(*key) for key in self.assessments):
+            self._reach_note = f" {FEW_GROUPS_NOTE}"
 
     def cell(self, dataset: str, learner: str) -> str:
         """Format a learner's verdict on a dataset, with α and its interval, and the level.
@@ -76,6 +80,14 @@ class Verdicts:
         is_open = self.word(dataset, learner) == "inconclusive"
         return is_open and high is not None and high < _NEAR_LEVEL
 
+    def leaves_out_last_steps(self, dataset: str, learner: str) -> bool:
+        """Return True if a verdict ends before the longest group does."""
+        judgement = self.assessments[dataset, learner].judgement
+        if dataset not in self._view.grouped or judgement.evidence != "steps":
+            return False
+        steps = self._view.steps.filter(dataset=dataset, learner=learner)["step"]
+        return bool((steps > judgement.last_step).any())
+
     def word(self, dataset: str, learner: str) -> str:
         """Return a learner's verdict on a dataset as one word."""
         assessment = self.assessments.get((dataset, learner))
@@ -92,7 +104,7 @@ class Verdicts:
             f"Verdict on regret over {self.usual_range} ({self._against})",
             grid(self.word),
             "A sublinear or slow learner was gaining on the comparator, a flat one had caught up "
-            "with it, and a linear one was gaining little or nothing.",
+            "with it, and a linear one was gaining little or nothing." + self._reach_note,
             is_coloured=True,
         )
 
@@ -102,7 +114,7 @@ class Verdicts:
         def table(cell: Callable[[str, str], str], note: str) -> Table:
             rows = grid(lambda *key: cell(*key) if key in self.assessments else NOTHING)
             title = f"Verdict on regret over {self.usual_range} ({self._against})"
-            return self._view.by_dataset(title, rows, note, is_coloured=True)
+            return self._view.by_dataset(title, rows, note + self._reach_note, is_coloured=True)
 
         def short(dataset: str, learner: str) -> str:
             word, label = self.word(dataset, learner), self.label(dataset, learner)
@@ -114,7 +126,7 @@ class Verdicts:
             table(
                 lambda *key: f"{self.cell(*key)} ({self.label(*key)})",
                 f"Regret grows as t to the power α, which follows the verdict. After “at” is "
-                f"{_LEVEL}. Last is {labels}{asterisk}",
+                f"{_LEVEL}. Last is {labels}{asterisk}{self._bounds_note()}",
             ),
             table(lambda *key: f"{self.word(*key)} ({self.label(*key)})", f"Last is {labels}"),
             table(short, f"“?” is inconclusive. After the verdict, t, √t or ln is {labels}"),
@@ -142,21 +154,28 @@ class Verdicts:
             "the late excess is zero, negative or mere rounding. "
             f"{source}{self._exceptions_note()} After “at” is the level: the excess over the "
             "comparator itself in the last half of the steps, as a share of the running mean's."
+            + self._reach_note
             + self._view.invalid_note,
             is_coloured=True,
         )
 
     def _exceptions_note(self) -> str:
         """Return sentences on those unusual kinds of cell that the verdict table has."""
-        note, judgements = "", [each.judgement for each in self.assessments.values()]
-        if any(each.exponent and None in each.exponent.finite()[1:] for each in judgements):
-            note += " An interval with < or > is open at its other end."
+        note = self._bounds_note()
+        judgements = [each.judgement for each in self.assessments.values()]
         if any(
             each.verdict not in ("flat", verdict_of(each.exponent, flat=False))
             for each in judgements
         ):
             note += " A word that the run's own regret contradicts is changed to inconclusive."
         return note
+
+    def _bounds_note(self) -> str:
+        """Return a sentence on open-ended intervals of α, if any verdict has one."""
+        exponents = (each.judgement.exponent for each in self.assessments.values())
+        if not any(each and None in each.finite()[1:] for each in exponents):
+            return ""
+        return " [< x] means that the data show only that α is below x, and [> x] that it is above."
 
     def settling_notes(self) -> list[str]:
         """Return a note on the cost of `settle` for each language model that could use it.
@@ -179,6 +198,12 @@ class Verdicts:
 
     def _settling_note(self, name: str, still_open: Mapping[str, Assessment]) -> str:
         """Return a note with the requests, tokens and cost that may settle a model's verdicts."""
+        opening = f"{name} has {counted(len(still_open), 'open verdict')}."
+        if self._view.options.has_settle and self._view.data.problems:
+            return (
+                f"{opening} The run stopped before its probes were done. Give the same command "
+                "again to resume it."
+            )
         replies = self._view.data.replies.filter(learner=name)
         requests = tokens = cost = 0.0
         max_needed = 0
@@ -196,9 +221,8 @@ class Verdicts:
             about.append(dollars(cost))
         settle = self._view.options.spell_option("settle", max_needed)
         return (
-            f"{name} has {counted(len(still_open), 'open verdict')}. {settle} "
-            "asks it further questions, which may show whether it is still improving. That comes "
-            f"to at most about {', '.join(about)}."
+            f"{opening} {settle} asks it further questions, which may show whether it is still "
+            f"improving. That comes to at most about {', '.join(about)}."
         )
 
     def figure(self) -> Layout:

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 
 import regret
+from analysis.report.views.verdict_findings import _rate
+from analysis.stats.verdict import Exponent, Judgement
 from tests.analysis.report.helpers import text_files
-from tests.conftest import PAID, study
+from tests.conftest import PAID, invoke, study
 from tests.fake_server import error
 
 
@@ -52,15 +54,15 @@ def known(tmp_path_factory):
     [
         ("exact", r"^exact beats the running mean on original1, with 0\.00"),
         ("exact", r"Over all steps, it beats the best baseline \(knn_v5\), with 0\.00"),
-        ("exact", r"after 60 examples is knn_v5, with over 60 examples"),
-        ("exact", r"Over steps 15 to 60, it had caught up with the comparator \(flat regret"),
-        ("improving", r"it was still improving \(sublinear regret, α 0\.50 \["),
+        ("exact", r"loss of exact after 60 examples is knn_v5, with over 60 examples"),
+        ("exact", r"Over steps 15 to 60, exact had caught up with the comparator \(flat regret"),
+        ("improving", r"improving was still improving \(sublinear regret, α 0\.50 \["),
         ("improving", r"doubling the examples took away about 29% of its excess loss"),
-        ("crawling", r"it was still improving, but slowly \(slow regret, α 0\.85 \["),
+        ("crawling", r"crawling was still improving, but slowly \(slow regret, α 0\.85 \["),
         ("stuck", r"^stuck is worse than the running mean on original1, with (19|20)\.\d \["),
         ("stuck", r"it is worse than the best baseline \(knn_v5\)"),
         ("stuck", r"knn_v5, with at most 15 examples"),
-        ("stuck", r"it was improving little or not at all \(linear regret, α 1\.00 \["),
+        ("stuck", r"stuck was improving little or not at all \(linear regret, α 1\.00 \["),
         ("meanish", r"^meanish has 1\.00 \[.*\] times .* with too little evidence of a gap"),
     ],
 )
@@ -78,7 +80,7 @@ def test_the_users_learners_come_first_and_then_who_learns_and_who_is_best(known
         "These have learnt enough to beat the running mean: exact, improving, linear and knn_v5."
         in mean
     )
-    assert "These are worse than it: crawling, stuck and last." in mean
+    assert "These are worse than the running mean: crawling, stuck and last." in mean
 
 
 def test_baselines_alone_are_counted_by_dataset():
@@ -100,14 +102,14 @@ def test_a_model_that_is_worse_than_the_mean_is_called_so_beside_its_cost(ask, s
     assert finding.startswith("The language model m is worse than the running mean on original1")
     assert "the best baseline is the running mean." in finding
     cost = results.steps["cost"].sum()
-    assert f"Its 60 predictions cost about ${cost:.2g}. For that, it shows no gain" in finding
-    assert "Note that 3 of its 60 answers held no usable number" in finding
+    assert f"The 60 predictions of m cost about ${cost:.2g}. For that, it shows no gain" in finding
+    assert "For m, note that 3 of its 60 answers held no usable number" in finding
 
 
 def test_too_little_evidence_gives_no_claim_even_for_a_perfect_learner():
     results = study(learners=[OWN[0], "knn_v5"], steps=8, comparator="truth")
     text = " ".join(results.findings)
-    assert not re.search(r"\bbeats the|is worse|significant|it was still improving \(s", text)
+    assert not re.search(r"\bbeats the|is worse|significant|was still improving \(s", text)
     assert about(results, "exact").count("too little evidence") == 3
     assert "all this rests on one seed" in text
     assert "No learner is shown to be still improving" in text
@@ -135,8 +137,8 @@ def test_a_slow_starter_that_ends_ahead_is_said_to():
 def test_against_an_online_comparator_a_verdict_is_of_the_gap_and_not_of_learning():
     behind = ("behind", with_error(lambda n: 20 / n**0.5 + 3))
     results = study(learners=[OWN[1], behind, "last"], steps=40, seeds=3, comparator="best-learner")
-    assert "It is the comparator, and so has no regret." in about(results, "improving")
-    assert "it was gaining little or nothing on improving (linear" in about(results, "behind")
+    assert "improving is the comparator, and so has no regret." in about(results, "improving")
+    assert "behind was gaining little or nothing on improving (linear" in about(results, "behind")
     assert "No learner is shown to be gaining on improving" in results.findings[-2]
 
 
@@ -144,7 +146,7 @@ def test_an_open_verdict_with_almost_no_excess_loss_counts_as_nearly_caught_up()
     noisy = ("close", lambda history, query: truth(query[0]) + (query[0] % 1) ** 9)
     results = study(learners=[noisy, "last"], steps=24, seeds=3, comparator="truth", probes=0)
     assert "too little evidence to say" in about(results, "close")
-    assert "But it had nearly caught up with the comparator." in about(results, "close")
+    assert "But close had nearly caught up with the comparator." in about(results, "close")
     assert "nearly or wholly caught up with the comparator: close." in results.findings[-2]
 
 
@@ -186,7 +188,7 @@ def test_a_model_with_no_usable_answers_or_few_is_not_judged(ask, server):
 def test_a_better_prompt_is_named_only_when_its_test_shows_it(ask, server):
     server.respond = lambda seen: seen.reply("50" if "Original" in seen.prompt else "500")
     results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=6)
-    assert "It has the prompt “named”, and beats m." in about(results, "m+named")
+    assert "m+named has the prompt “named”, and beats m." in about(results, "m+named")
     results = ask("m=compatible:m", prompts="plain,named", steps=12, seeds=1)
     assert "“named”, and is not shown to be better or worse" in about(results, "m+named")
 
@@ -232,3 +234,36 @@ def test_the_terminal_the_notebook_the_page_and_the_paper_share_the_findings(kno
     assert all(sentence in text for text in texts)
     assert notebook.startswith("exact beats")
     assert notebook.endswith(known.tables["verdict"].markdown())
+
+
+def test_the_best_of_the_users_learners_is_compared_with_the_next(known):
+    expected = "Apart from the baselines, the best learner (exact) beats the next (improving), with"
+    assert expected in known.found[6].text
+    assert "Apart from" not in str(study(learners=[OWN[0], "last"], steps=3).findings)
+
+
+@pytest.mark.parametrize("pair", ["near,linear", "linear,near"])
+def test_a_gap_that_the_correction_for_all_pairs_hides_is_said_to_be_hidden(pair):
+    learners = [("near", with_error(lambda n: 1)), "average", "linear", "last", "random"]
+    settings = {"learners": learners, "steps": 12, "seeds": 6, "comparator": "truth", "probes": 0}
+    results = study(**settings)
+    assert "only the correction for comparing all pairs" in about(results, "near")
+    assert "more seeds are needed" not in about(results, "near")
+    assert "`contrast=['near,linear']`" in results.notes[-1]
+    assert "give --contrast near,linear." in invoke("report run").stderr
+    planned = study(**settings, contrast=[pair])
+    assert "beats the best baseline (linear)" in about(planned, "near")
+    assert "contrast" not in str(planned.notes)
+
+
+@pytest.mark.parametrize(
+    ("verdict", "exponents", "expected"),
+    [
+        ("sublinear", [(-1, -np.inf, 0.81)], "α below 0.81: {} at least 12% of its excess loss"),
+        ("sublinear", [(0.2, 0.1, 0.3), (None, -np.inf, 0)], "α below 0.30: {} at least 38% of"),
+        ("linear", [(2, 0.9, np.inf)], "α above 0.90)"),
+    ],
+)
+def test_an_open_ended_interval_is_stated_only_as_its_bound(verdict, exponents, expected):
+    judgements = [Judgement(verdict, Exponent(*each), "steps", 5, 20) for each in exponents]
+    assert expected.format("doubling the examples took away") in _rate(verdict, judgements)

@@ -70,6 +70,7 @@ def test_settling_obeys_the_budget_and_resumes(ask, server):
     settings = ONLINE | {"llm": "mistral:m", "price": [10, 10], "settle": 1500}
     results = ask(**settings, budget=1.5)
     assert "`budget`" in results.problems[0]
+    assert "`settle=" not in str(results.notes)
     assert 1.3 < regret.load_status("run").spent <= 1.5
     assert regret.Report(runs="run").run(quiet=True, report=False).problems == results.problems
     resumed, asked = ask(**settings, budget=99), len(server.seen)
@@ -119,3 +120,12 @@ def test_a_model_that_ran_out_of_context_is_probed_within_it(ask, server):
     found = row(ask(**ONLINE, settle=200), MODEL)
     assert (found["steps"], found["evidence"], found["verdict_to"]) == (60, "probes", 54)
     assert "ran out of context, first at step 61" in regret.load_status("run").text(200)
+
+
+def test_an_unfinished_run_that_has_settle_is_told_to_resume(ask, server):
+    scripted(server, lambda t: 5)
+    settings = ONLINE | {"llm": "mistral:m", "price": [10, 10], "settle": 1500}
+    results = ask(**settings, budget=0.5)
+    assert row(results, "mistral:m")["evidence"] == "steps"
+    assert "Give the same command again to resume" in results.notes[-1]
+    assert "`settle=" not in results.notes[-1]
