@@ -30,12 +30,6 @@ def analyse(data: RunData, options: ReportOptions) -> Results:
 
 def _with_groups(steps: pl.DataFrame, data: RunData) -> pl.DataFrame:
     """Add the column `group`, which names each seed's group, if any table has groups."""
-    names = [
-        (dataset, seed, name)
-        for dataset, info in data.datasets.items()
-        for seed, name in (info.table.groups if info.table else {}).items()
-    ]
-    if not names:
+    if (groups := data.groups).is_empty():
         return steps
-    groups = pl.DataFrame(names, schema=["dataset", "seed", "group"], orient="row")
     return steps.join(groups, on=["dataset", "seed"], how="left", maintain_order="left")

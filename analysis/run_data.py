@@ -93,3 +93,13 @@ class RunData:
     notes: list[Message] = field(default_factory=list)
     problems: list[Message] = field(default_factory=list)
     """The reasons why the run is incomplete."""
+
+    @property
+    def groups(self) -> pl.DataFrame:
+        """The `dataset`, the `seed` and the name, as `group`, of each group of the run's tables."""
+        names = [
+            (dataset, seed, name)
+            for dataset, info in self.datasets.items()
+            for seed, name in (info.table.groups if info.table else {}).items()
+        ]
+        return pl.DataFrame(names, schema=["dataset", "seed", "group"], orient="row")

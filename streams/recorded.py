@@ -14,8 +14,10 @@ from streams.stream import Ints, Stream
 from streams.table import TableSource
 
 SEQUENCES_FILE = "sequences.parquet"
-"""Its columns are the `KEYS`, by which it is sorted, then any features, and then the `TARGET`."""
+"""Its columns are the `KEYS`, by which it is sorted, the `GROUP`, any features and the `TARGET`."""
 KEYS = ("#dataset", "#seed", "#step")
+GROUP = "#group"
+"""This column has each seed as the file wrote it, which may be a name."""
 TARGET = "target"
 
 
@@ -49,7 +51,7 @@ def load_recorded(folder: Path, name: str) -> RecordedSource:
             f"{folder / SEQUENCES_FILE} has no dataset {name!r}. Import the predictions again, "
             "into a new folder."
         )
-    groups = Groups.of(["seed"], rows.select(seed=seed, name=pl.col(seed).cast(pl.String)))
+    groups = Groups.of(["seed"], rows.select(seed=seed, name=GROUP))
     notes = [f"{name}: the file has {rows.height:,} targets, in {len(groups.rows):,} of its seeds."]
     if rows.select((pl.col(step) != pl.int_range(pl.len()).over(seed)).any()).item():
         notes.append(
@@ -57,19 +59,20 @@ def load_recorded(folder: Path, name: str) -> RecordedSource:
             "so they may have fewer examples than its learners had."
         )
     return RecordedSource(
-        name, rows.drop(KEYS), tuple(notes), groups=groups, steps=rows[step].to_numpy()
+        name, rows.drop(*KEYS, GROUP), tuple(notes), groups=groups, steps=rows[step].to_numpy()
     )
 
 
 def recorded_features(folder: Path) -> list[str]:
     """Return the names of the features that an import saved in a folder."""
-    return _read(folder).drop(*KEYS, TARGET).columns
+    return _read(folder).drop(*KEYS, GROUP, TARGET).columns
 
 
 def _read(folder: Path) -> pl.DataFrame:
     path = folder / SEQUENCES_FILE
     try:
-        return pl.read_parquet(path.read_bytes()).select(*KEYS, pl.exclude(*KEYS, TARGET), TARGET)
+        rows = pl.read_parquet(path.read_bytes())
+        return rows.select(*KEYS, GROUP, pl.exclude(*KEYS, GROUP, TARGET), TARGET)
     except (OSError, pl.exceptions.PolarsError):
         raise InputError(
             f"Cannot read {path}, where `regret import` saves the sequences of its study. Restore "

@@ -46,6 +46,8 @@ async def run_import(settings: ImportSettings, *, progress: Progress, write: boo
     own_rows, _ = _chosen_rows(rows, settings.models, keep_baselines=True)
     if "dataset" not in rows.columns:
         own_rows = own_rows.with_columns(dataset=pl.lit(table_name(path)))
+    if "group" in rows.columns:
+        own_rows = own_rows.with_columns(seed=pl.col("group").rank("dense").cast(pl.Int64))
     if not (folder / FILE).exists() or _is_unfinished_import(folder, own_rows, path):
         study, workers = _prepare_run(own_rows, path, folder, progress), Workers()
         try:
@@ -174,6 +176,8 @@ def _with_question_columns(rows: pl.DataFrame, data: RunData, path: Path) -> pl.
         if len(data.datasets) > 1:
             raise InputError(f"{path} needs a column `dataset`, since the run has several.")
         rows = rows.with_columns(dataset=pl.lit(next(iter(data.datasets))))
+    if "group" in rows.columns:
+        rows = _with_seeds_of_groups(rows, data, path)
     for name, meaning in [("seed", ""), ("step", " (examples seen)")]:
         if name not in rows.columns:
             values = data.questions.select("dataset", name).unique()
@@ -188,6 +192,17 @@ def _with_question_columns(rows: pl.DataFrame, data: RunData, path: Path) -> pl.
     in_order = pl.int_range(pl.len()).over("learner", "dataset", "seed", "step")
     has_queries = (data.questions["query"] > 0).any()
     return rows.with_columns(query=in_order if has_queries else pl.lit(0, pl.Int64))
+
+
+def _with_seeds_of_groups(rows: pl.DataFrame, data: RunData, path: Path) -> pl.DataFrame:
+    """Give each row the seed of the run's group that it names, or null if there is none."""
+    if data.groups.is_empty():
+        raise InputError(
+            f"{path} has names in `seed`, but the run has no groups. Give each row's seed as a "
+            "whole number."
+        )
+    rows = rows.drop("seed", strict=False)
+    return rows.join(data.groups, on=["dataset", "group"], how="left", maintain_order="left")
 
 
 def _in_target_units(rows: pl.DataFrame, own_prompts: Sequence[Prompt], path: Path) -> pl.DataFrame:

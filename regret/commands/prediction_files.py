@@ -2,14 +2,16 @@
 
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 import polars as pl
 
+from analysis.report.prose import listed
 from regret.questions import MAX_PREDICTION
 from streams import files
-from streams.columns import ParseOptions, blank_to_null, parse_columns
+from streams.columns import ParseOptions, blank_to_null, parse_columns, parse_plain_numbers
 from streams.errors import InputError, ReadError, setting
 from streams.preparing import check_no_total_row
 from streams.sheet import Sheet
@@ -26,14 +28,17 @@ _SPELLINGS = {
 }
 _OPTIONAL = ("dataset", "seed", "step", "query", "std", "samples", "check", "scale", "shift")
 _SUBSTITUTES = {"target": "check", "prediction": "samples"}
-_TEXT = ("learner", "dataset", "check")
+_TEXT = ("learner", "dataset", "check", "group")
 _MAY_BE_FEATURES = ("dataset", "seed", "step")
 FEATURE_PREFIX = "feature "
 """The columns of features have this before their names, which could otherwise be our own."""
 
 
 def read_predictions(path: Path, features: Sequence[str] = ()) -> pl.DataFrame:
-    """Return a file's rows with our column names and types, and their `file_row` numbers."""
+    """Return a file's rows with our column names and types, and their `file_row` numbers.
+
+    If the seeds are names, they are in the column `group`, and there is no `seed`.
+    """
     try:
         return _read_rows(path, features)
     except ReadError as error:  # Its remedy is an option of a study's own table.
@@ -51,11 +56,14 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
         for ours, papers in _SPELLINGS.items()
         if (column := folded.get(ours) or folded.get(papers))
     }
-    for ours, papers in _SPELLINGS.items():
-        is_optional = ours in _OPTIONAL or _SUBSTITUTES.get(ours) in found
-        if ours not in found and not is_optional:
-            spelt = repr(ours) if ours == papers else f"{ours!r} or {papers!r}"
-            raise InputError(f"{path} needs a column {spelt}.")
+    required = [n for n in _SPELLINGS if n not in _OPTIONAL and _SUBSTITUTES.get(n) not in found]
+    if missing := [repr(name) for name in required if name not in found]:
+        present = listed(map(repr, sheet.frame.columns)) if sheet.frame.width else "none of them"
+        raise InputError(
+            f"Of the required columns, {path} lacks {listed(missing)}. It has {present}. Rename "
+            "the columns in the file. A stream's number or name goes in 'seed', and the number "
+            "of examples seen in 'step'."
+        )
     for column in map(sheet.find, features):
         if column in map(found.get, _SPELLINGS.keys() - _MAY_BE_FEATURES):
             raise InputError(
@@ -70,6 +78,8 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
     cells = blank_to_null(
         pl.DataFrame({ours: sheet.frame[column] for ours, column in found.items()})
     )
+    if "seed" in found and _has_names(cells["seed"]):
+        cells = cells.rename({"seed": "group"})
     sheet = replace(sheet, frame=cells).without_empty_rows()
     samples = sheet.frame.get_column("samples", default=None)
     sheet = replace(sheet, frame=sheet.frame.drop("samples", strict=False))
@@ -83,6 +93,8 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
     needs = {
         f"a {name}": pl.col(name).is_not_null() for name in ("learner", "dataset") if name in found
     }
+    if "group" in rows.columns:
+        needs["a seed"] = pl.col("group").is_not_null()
     needs |= {
         f"a whole number for `{name}`": (pl.col(name) % 1 == 0) & (pl.col(name).abs() < 2**53)
         for name in counts
@@ -93,15 +105,24 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
     return rows.with_columns(pl.col(counts).cast(pl.Int64))
 
 
+def _has_names(seeds: pl.Series) -> bool:
+    """Return whether any of a column's cells is text that is not a number."""
+    is_text = seeds.dtype in (pl.String, pl.Categorical, pl.Enum)
+    return is_text and parse_plain_numbers(seeds.cast(pl.String).drop_nulls()).has_nulls()
+
+
 def _read_table(path: Path) -> Sheet:
-    """Read a table, whose header is the row that names the learners' column, in either spelling."""
+    """Read a table, whose header is the row that names the learners' column, in either spelling.
+
+    If no row does, the header is found by the layout, so that an error can list its names.
+    """
     try:
         return files.read(path, "learner")
     except InputError as error:
-        try:
-            return files.read(path, _SPELLINGS["learner"])
-        except InputError:
-            raise error from None
+        for column in (_SPELLINGS["learner"], "1"):
+            with suppress(InputError):
+                return files.read(path, column)
+        raise error from None
 
 
 def _with_samples(rows: pl.DataFrame, samples: pl.Series, path: Path) -> pl.DataFrame:

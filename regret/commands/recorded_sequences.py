@@ -11,7 +11,7 @@ from regret.engine.imports import differ
 from regret.learners import catalog
 from streams import RECORDED
 from streams.errors import InputError, setting
-from streams.recorded import KEYS, TARGET
+from streams.recorded import GROUP, KEYS, TARGET
 from streams.stream import MAX_MAGNITUDE
 
 _STEP = ["dataset", "seed", "step"]
@@ -51,9 +51,11 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
         if len(faulty := rows.filter(is_faulty)["file_row"]):
             raise InputError(f"Row {faulty[0]} of {path} {problem}. Nothing was imported.")
 
+    if "group" not in rows.columns:
+        rows = rows.with_columns(group=pl.col("seed").cast(pl.String))
     for name in ["target", *features]:
         _check_learners_agree(rows, name, path)
-    examples = rows.group_by(_STEP).agg(pl.col(*features, "target").drop_nulls().first())
+    examples = rows.group_by(_STEP).agg(pl.col("group", *features, "target").drop_nulls().first())
     if examples.select(pl.len().over("dataset", "seed").max().over("dataset").min()).item() < 2:
         raise InputError(
             f"No seed in {path} has more than one step, so it does not hold online sequences. Run "
@@ -66,7 +68,7 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
                 f"{setting('features')}."
             )
     names = {name: name.removeprefix(FEATURE_PREFIX) for name in features}
-    names |= dict(zip([*_STEP, "target"], [*KEYS, TARGET], strict=True))
+    names |= dict(zip([*_STEP, "group", "target"], [*KEYS, GROUP, TARGET], strict=True))
     return examples.sort(_STEP).rename(names)
 
 
@@ -80,7 +82,7 @@ def _check_learners_agree(rows: pl.DataFrame, column: str, path: Path) -> None:
         row = wrong.row(0, named=True)
         raise InputError(
             f"Rows {row['first_row']} and {row['file_row']} of {path} are both for seed "
-            f"{row['seed']}, step {row['step']}, but differ in "
+            f"{row['group']}, step {row['step']}, but differ in "
             f"{column.removeprefix(FEATURE_PREFIX)!r}. Nothing was imported. Make the two rows "
             "agree, or give them different seeds."
         )
@@ -91,7 +93,7 @@ def study_of(sequences: pl.DataFrame, imported: list[str], folder: Path) -> Simu
 
     With no features only the heuristics can run, and no comparator can be fitted.
     """
-    has_features = sequences.width > len(KEYS) + 1
+    has_features = sequences.width > len([*KEYS, GROUP, TARGET])
     wanted = _FOR_TABLES if has_features else ["heuristics"]
     # An imported learner keeps its name, even if that is one of the catalog's.
     learners = [

@@ -158,3 +158,37 @@ def test_an_import_that_failed_half_way_is_finished_by_the_same_command(monkeypa
 def test_an_empty_first_prediction_is_not_invalid_if_the_learner_never_has_one():
     rows = sequences().with_columns(pl.when(pl.col("step") > 0).then("prediction"))
     assert row(imported(rows), "frozen")["invalid_steps"] == 0
+
+
+def test_a_verdict_says_why_it_leaves_out_the_last_steps():
+    reason = "too few groups reach"
+    results = imported(sequences([30, 30, 45]))
+    assert reason in next(each.text for each in results.found if each.learner == "frozen")
+    assert reason in results.tables["verdict"].note
+    assert reason in " ".join(results.emphasis.terminal[-1].note.split())
+    Path("run").rename("uneven")
+    assert reason not in str(imported(sequences([30, 30])).findings)
+
+
+def test_seeds_may_be_names_and_a_second_import_finds_its_own_by_name():
+    rows = sequences([3, 4, 5]).with_columns(seed=pl.format("P0{}", "seed"))
+    imported(rows.reverse(), features="x")
+    later = rows.filter(learner="frozen", seed="P02").with_columns(learner=pl.lit("later"))
+    results = imported(pl.concat([later, later.with_columns(seed=pl.lit("P00b"))]), features="x")
+    groups = results.steps.select("seed", "group").unique().sort("seed")
+    assert groups.rows() == [(1, "P00"), (2, "P01"), (3, "P02")]
+    kept = results.steps.filter(learner="later").select("step", "prediction", seed="group")
+    assert kept.equals(later.select(kept.columns))
+
+
+def test_named_seeds_are_refused_by_a_run_that_has_only_numbers():
+    study(learners="last")
+    with pytest.raises(regret.InputError, match="has names in `seed`, but the run has no groups"):
+        imported(sequences().with_columns(seed=pl.format("P{}", "seed")))
+
+
+def test_a_file_with_other_column_names_is_told_which_to_rename():
+    rows = sequences().rename({"learner": "method", "prediction": "y_pred"})
+    problem = r"lacks 'learner' and 'prediction'\. It has .*'method' and 'y_pred'\. Rename"
+    with pytest.raises(regret.InputError, match=problem):
+        imported(rows)
