@@ -122,6 +122,24 @@ def grouped_table(rows, seed):
     )
 
 
+def shops_table(rows, seed, correlation=0.9):
+    """Generate 12 shops' daily sales, which share two factors, as a dict of columns.
+
+    A factor has this `correlation` from one day to the next.
+    """
+    rng, days = np.random.RandomState(seed), np.datetime64("2024-01-01") + np.arange(rows)
+    shocks = rng.normal(0, math.sqrt(1 - correlation**2), (2, rows + 50))
+    factors = lfilter([1], [1, -correlation], shocks)[:, 50:]
+    (a, b), x = np.tile(factors, 12), rng.normal(10, 2, 12 * rows)
+    columns = {"day": np.tile(days, 12), "shop": np.arange(12).repeat(rows), "x": x, "a": a, "b": b}
+    return columns | {"y": x + a + b + rng.normal(0, 0.3, len(x))}
+
+
+async def misses_a_factor(history, query):
+    """Predict `shops_table` from its first two features, without learning."""
+    return query[0] + query[1]
+
+
 def seasonal_table(rows, seed, period):
     """Generate a noisy sine wave, with the sine and the cosine of the time as features."""
     rng, angle = np.random.RandomState(seed), 2 * np.pi * np.arange(rows) / period
@@ -190,6 +208,7 @@ def _ordered(kind):
 _SQUARED = {"loss": "squared"}
 _UNFINISHED_DRIFT = {"drift": "gradual", "drift_at": 150, "drift_width": 300}
 _GROUPED = {"group": "group", "target": "y"}
+_SHOPS = {"group": "shop", "target": "y", "features": "x,a,b"}
 _LOG = {"loss": "log", "datasets": "original1", "noise": 1}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
@@ -220,6 +239,12 @@ NOT_LEARNING = [
     Known("knn_v4, window 80", 1, _one("knn_v4", 100, "truth", datasets="original1", window=80)),
     Known("knn_v4, table, window 250", 1, _one("knn_v4", 500, "spline", window=250), _ordered("")),
     Known("last, 30 groups", 1, _one("last", 100, "linear", **_GROUPED), grouped_table),
+    Known(
+        "a fixed forecast, 12 shops with shared events",
+        1,
+        _one(misses_a_factor, 100, "linear", **_SHOPS),
+        shops_table,
+    ),
     Known("last, log loss", None, _one("last", 100, "truth", **_LOG)),
     Known("knn_v4, window 5, log loss", None, _one("knn_v4", 100, "truth", window=5, **_LOG)),
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),

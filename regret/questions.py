@@ -104,7 +104,9 @@ class Case:
         end = max(questions.stop.max(), questions.row.max() + questions.count)
         X, y, known = stream.X[:end], stream.y[:end], stream.known[:end]
         text = {name: cells[:end] for name, cells in stream.text.items()}
-        trimmed = replace(stream, X=X, y=y, known=known, shown=(), text=text, truth=None, rows=None)
+        trimmed = replace(
+            stream, X=X, y=y, known=known, shown=(), text=text, truth=None, rows=None, times=None
+        )
         return Case(trimmed, questions)
 
     @cached_property

@@ -42,7 +42,10 @@ def arrange(
         rows, target = rows.filter(lagged.kept), target.filter(lagged.kept)
     if group:
         groups = Groups.of(group, rows.with_columns(name=group_names.gather(rows["row"])))
-        table = replace(table, groups=groups, notes=(*table.notes, groups.describe()))
+        times = rows.get_column("time", default=rows["row"]).to_physical()
+        ranks = times.fill_null(strategy="forward").rank("dense").fill_null(0).cast(pl.Int64)
+        notes = (*table.notes, groups.describe())
+        table = replace(table, groups=groups, time_ranks=ranks.to_numpy(), notes=notes)
     written = pl.DataFrame([times.gather(rows["place"]) for times in table.written])
     return replace(table, frame=pl.DataFrame([*features, target]), written=written)
 

@@ -60,6 +60,11 @@ class Stream:
     """This is the standard deviation of the targets around `truth`."""
     prior: Prior | None = None
     """This is the Gaussian process from which the true function was drawn, if there is one."""
+    times: Ints | None = None
+    """For a group, these are the ranks of the examples' times among all the table's.
+
+    Groups may share what happens at one time, so their streams are not independent either.
+    """
     rows: Ints | None = None
     """For a table, these are the examples' row indices.
 

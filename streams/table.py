@@ -45,6 +45,8 @@ class TableSource:
     """These are the columns of times with a UTC offset, as written. `frame` has them in UTC."""
     groups: Groups | None = None
     time: TimeOrder | None = None
+    time_ranks: Ints | None = None
+    """With groups, these order the rows in time, or else as the file has them."""
     lags: tuple[str, ...] = ()
     """These are the names of the columns of lagged targets."""
     filled_lags: int = 0
@@ -138,6 +140,7 @@ class TableSource:
             },
             title=self.name,
             target_name="" if self.anonymous else target.name,
+            times=None if self.time_ranks is None else self.time_ranks[order],
             rows=order,
         )
 

@@ -38,7 +38,7 @@ class RowOrder:
     rows: pl.DataFrame
     """For each row in turn, this has its index `row`, its `seed`, and whether it is `labelled`.
 
-    With lags it also has a `period`, which increases.
+    It also has its `time`, if that is known. With lags it has a `period`, which increases.
     """
     time: TimeOrder | None = None
     notes: tuple[str, ...] = ()
@@ -87,7 +87,8 @@ class RowSorter:
                     found[self._direction(times)].append(times)
 
         if found["forwards"] and not self.has_lags:
-            return self.in_file_order()
+            rows = self._rows(time=found["forwards"][0].values)
+            return RowOrder(rows.sort("seed", maintain_order=True))
         if in_order := found["forwards"] + found["backwards"]:
             return self._in_time_order(_only_one(in_order) if needs_time_order else in_order[0])
         if not needs_time_order:

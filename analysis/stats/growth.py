@@ -212,13 +212,17 @@ def _standard_error(terms: Floats, curves: Curves) -> float:
 def _margin_of_error(terms: Floats, curves: Curves, *, fitted: int) -> float:
     """Return half the width of a sum's 95% interval, after so many parameters were `fitted`.
 
-    Groups may differ in how a learner fares on them, so they also count as the replicates.
+    Groups may differ in how a learner fares on them, so they also count as the replicates. So do
+    stretches of time, in which all the groups may meet the same events.
     """
     margin = t_quantile(curves.lengths.max() - fitted) * _standard_error(terms, curves)
     if not curves.are_groups or len(curves.lengths) == 1:
         return margin
-    variance, degrees = jackknife(terms, curves.stream)
-    return max(margin, t_quantile(degrees) * math.sqrt(variance))
+    for clusters in (curves.stream, curves.rows):
+        if clusters is not None and np.ptp(clusters):
+            variance, degrees = jackknife(terms, clusters)
+            margin = max(margin, t_quantile(degrees) * math.sqrt(variance))
+    return margin
 
 
 def _fit_curves(regret: Floats) -> dict[str, Fit]:

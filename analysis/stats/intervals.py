@@ -141,7 +141,8 @@ def clustered_mean(
         # Two-way clustering (Cameron, Gelbach and Miller, 2011), with Satterthwaite's
         # approximation for the degrees of freedom.
         by_row = clustered_variance(residuals, rows)
-        variance = max(between, by_row, between + by_row - float(residuals @ residuals))
+        cells = np.cumsum((np.diff(clusters, prepend=0) != 0) | (np.diff(rows, prepend=0) != 0))
+        variance = max(between, by_row, between + by_row - clustered_variance(residuals, cells))
         row_degrees = max(len(np.unique(rows)) - 1, 1)
         if variance > between:
             degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)

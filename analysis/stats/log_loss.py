@@ -20,6 +20,7 @@ _MIN_SCALE_IN_CELLS = 0.05
 _MAX_STANDARD_ERRORS = 1e50
 """A larger miss counts as this one, so that the squares of losses stay finite."""
 _NARROW = 1e-5
+_QUANTILES = 100
 
 
 def of_rows(rows: pl.DataFrame) -> Floats:
@@ -71,6 +72,31 @@ def of_point(error: Floats, rms: Floats, count: Floats, cell: Floats | float) ->
     # So far out that the t's tail underflows, its mass is NaN, and only Cauchy's counts.
     mass = (count * np.nan_to_num(np.exp(of_student)) + of_cauchy) / (count + 1)
     return np.asarray(0.0 - np.log(mass))
+
+
+def cost_of_unknown_scale(count: Floats) -> Floats:
+    """Return the nats that `of_point` is expected to lose by having only `count` normal errors.
+
+    Regret learns that scale, and not the learner, so a verdict takes this off a point's loss.
+
+    >>> cost_of_unknown_scale(np.array([5, 50, 500])).round(3).tolist()
+    [0.121, 0.014, 0.001]
+    """
+    from scipy.special import betaln, digamma, stdtrit
+
+    degrees, index = np.unique(count.clip(1), return_inverse=True)
+    half = degrees / 2
+    # An error over the others' root mean square has Student's t, whose entropy is known.
+    entropy = (half + 0.5) * (digamma(half + 0.5) - digamma(half)) + betaln(0.5, half)
+    mean_log_rms = (digamma(half) + math.log(2)) / 2  # The two ln √count cancel.
+    of_student = entropy + mean_log_rms - math.log(2 * math.pi * math.e) / 2
+    # Cauchy's share changes the density by a factor, which is averaged over the t's quantiles.
+    degrees, half = degrees[:, None], half[:, None]
+    errors = stdtrit(degrees, 0.5 + (np.arange(_QUANTILES) + 0.5) / (2 * _QUANTILES))
+    log_student = -(half + 0.5) * np.log1p(errors**2 / degrees) - betaln(0.5, half)
+    cauchy_to_student = np.sqrt(degrees) / (math.pi * (1 + errors**2) * np.exp(log_student))
+    of_cauchy = -np.log((degrees + cauchy_to_student) / (degrees + 1)).mean(axis=1)
+    return np.asarray((of_student + of_cauchy)[index])
 
 
 def _standardised(error: Floats, scale: Floats, cell: Floats | float) -> tuple[Floats, Floats]:

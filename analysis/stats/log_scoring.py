@@ -7,8 +7,11 @@ import polars as pl
 
 from analysis.facts import DatasetInfo
 from analysis.stats.intervals import Floats
+from analysis.stats.log_loss import cost_of_unknown_scale
 from analysis.stats.steps import EARLIER_ERRORS, QUESTION, column_prefix, partition
 
+_MAX_COUNT = 2000
+"""With more errors than this, the cost of a scale is too small to be worth telling apart."""
 _NUMBER = r"(?<whole>\d+)\.?(?<fraction>\d*)e?\+?(?<exponent>-?\d+)?"
 
 
@@ -45,6 +48,15 @@ def is_point(columns: Collection[str], *, of: str = "prediction") -> pl.Expr:
     prefix = column_prefix(of)
     others = [prefix + name for name in ("std", "quantiles", "log") if prefix + name in columns]
     return pl.all_horizontal(pl.col(of).is_not_nan(), *(pl.col(name).is_null() for name in others))
+
+
+def scale_cost(rows: pl.DataFrame, *, of: str = "prediction") -> pl.Series:
+    """Return `cost_of_unknown_scale` for each point in the column `of`, and 0 for other rows."""
+    counts = rows.get_column(column_prefix(of) + "error_count", default=None)
+    if counts is None:
+        return pl.zeros(rows.height, eager=True)
+    costs = cost_of_unknown_scale(counts.fill_null(1).to_numpy().clip(max=_MAX_COUNT))
+    return pl.Series(costs * counts.is_not_null().to_numpy())
 
 
 def with_earlier_errors(

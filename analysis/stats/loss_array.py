@@ -23,6 +23,7 @@ from analysis.stats.steps import average_loss, partition
 MAX_INVALID_SHARE = 0.1
 """A learner with a larger share of invalid steps gets no label or rank on that dataset."""
 _MIN_PREDICTIONS_FOR_SCALE = 10
+_TIME_STRETCHES = 10
 
 
 class Placement(NamedTuple):
@@ -80,9 +81,15 @@ class LossArray:
         self.step_index: Ints = np.broadcast_to(places[1], self._shape)
         """For each place in the arrays, the index of its step in `steps`."""
         self.rows: Ints | None = None
-        """The table row behind each prediction, or None for synthetic data."""
+        """The table row behind each prediction, or None for synthetic data.
+
+        Groups share no rows, but may share events. For them, this numbers stretches of time.
+        """
         if not questions["row"].has_nulls():
             self.rows = np.nan_to_num(self.to_array(questions, questions["row"])).astype(np.int64)
+            if has_groups:
+                edges = np.quantile(self.rows, np.arange(1, _TIME_STRETCHES) / _TIME_STRETCHES)
+                self.rows = edges.searchsorted(self.rows)
         self.has_no_examples: Mask = self.to_array(questions, questions["average"].is_nan()) == 1
         """True for a question with an empty history, which a fitted learner is not asked."""
         self.average_loss: Floats = self.to_array(questions, average_loss(questions, loss_name))

@@ -11,6 +11,8 @@ from analysis.stats.intervals import RELATIVE_FLOAT_ERROR, Estimate, Floats, Int
 Answer = Literal[
     "plateau", "still improving", "getting worse", "too few seeds to tell", "too few sizes to tell"
 ]
+_MAX_LOG_RATIO = 100
+"""A larger rise counts as this one, so that its exponential is finite."""
 
 
 @dataclass(frozen=True)
@@ -29,12 +31,15 @@ class PlateauEstimate:
 
 
 def find_plateau(
-    loss: Floats, sizes: Ints, tolerance: float, rows: Ints | None = None
+    loss: Floats, sizes: Ints, tolerance: float, rows: Ints | None = None, *, in_nats: bool = False
 ) -> PlateauEstimate:
     """Find where a learning curve levels off, from losses of seeds by sizes by queries.
 
     Each size is paired with the largest. Any curve looks level near its end, so a plateau counts
     only if it is shown from half the largest size on, and that last doubling shows no gain.
+
+    A loss `in_nats` is the logarithm of an error's size, plus an offset that depends on the units.
+    So the tolerance and the gain are then shares of that size, and not of the loss.
 
     >>> sizes = np.array([25, 50, 100, 200, 400])
     >>> noise = np.random.RandomState(0).exponential(size=(20, 1, 100))
@@ -46,10 +51,13 @@ def find_plateau(
     if len(present) < 2 or 2 * sizes[present[0]] > sizes[present[-1]]:
         return PlateauEstimate("too few sizes to tell")
     half = sizes[present][2 * sizes[present] <= sizes[present[-1]]].max()
-    gain = _last_gain(loss, sizes, rows, half=int(np.searchsorted(sizes, half)), last=present[-1])
+    doubling = int(np.searchsorted(sizes, half)), present[-1]
+    gain = _last_gain(loss, sizes, rows, *doubling, in_nats=in_nats)
+    final = loss[:, present[-1]]
+    tolerated = final + math.log1p(tolerance) if in_nats else final * (1 + tolerance)
     size = low = high = int(sizes[present[0]])
     for at, next_size in zip(present[:-1], sizes[present[1:]].tolist(), strict=True):
-        excess = loss[:, at] - (1 + tolerance) * loss[:, present[-1]]
+        excess = loss[:, at] - tolerated
         if np.count_nonzero(~np.isnan(excess).all(axis=1)) < 2:
             return PlateauEstimate("too few seeds to tell", gain=gain)
         mean, excess_low, excess_high, _ = mean_interval(
@@ -73,7 +81,7 @@ def find_plateau(
 
 
 def _last_gain(
-    loss: Floats, sizes: Ints, rows: Ints | None, *, half: int, last: int
+    loss: Floats, sizes: Ints, rows: Ints | None, half: int, last: int, *, in_nats: bool
 ) -> Estimate | None:
     """Estimate the share of the loss that goes in one doubling, between two of the sizes.
 
@@ -83,15 +91,17 @@ def _last_gain(
     if not is_paired.any():
         return None
     before, after = (loss[:, at][is_paired].mean() for at in (half, last))
-    if before <= 0 or after <= 0:
+    if in_nats:
+        change = loss[:, last] - loss[:, half]
+    elif before > 0 and after > 0:  # This is the delta method, for the logarithm of the ratio.
+        change = loss[:, last] / after - loss[:, half] / before + math.log(after / before)
+    else:
         return None
-    # The delta method, for the logarithm of the ratio.
-    change = loss[:, last] / after - loss[:, half] / before + math.log(after / before)
     mean, low, high, _ = mean_interval(change, None if rows is None else rows[:, last])
     doublings = math.log2(sizes[last] / sizes[half])
 
     def as_gain(log_ratio: float) -> float:
-        return 1 - math.exp(log_ratio / doublings)
+        return 1 - math.exp(min(log_ratio / doublings, _MAX_LOG_RATIO))
 
     if low is None or high is None:
         return Estimate(as_gain(mean))

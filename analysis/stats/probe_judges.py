@@ -12,6 +12,7 @@ from analysis.run_data import RunData
 from analysis.stats.histories import VERDICT_HISTORIES, first_judged, window_fills
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
+from analysis.stats.log_scoring import scale_cost
 from analysis.stats.pairs import Pairs, judge_pairs
 from analysis.stats.steps import DISTRIBUTION, loss_at
 from analysis.stats.verdict import MIN_STEPS, Judgement
@@ -279,11 +280,12 @@ class StreamJudge(HeldOutJudge):
         first = max(last // 8, window if window and window_fills(last, window) else 0)
         middle, examples = round(math.sqrt(first * last)), pl.col("step") - delay
         is_early, is_late = examples.is_between(first + 1, middle), examples > middle
-        excess = self._scaled_excess(probes, over="online" if self._online else "truth")
-        late = pl.col("excess").filter(is_late)
+        over, late = "online" if self._online else "truth", pl.col("excess").filter(is_late)
+        excess = self._scaled_excess(probes, over=over) - self._limit_excess
+        excess -= pl.lit(scale_cost(probes) - scale_cost(probes, of=over))
         by_seed = (
-            probes.filter(pl.len().over("seed") == last)
-            .select("seed", "step", excess=excess - self._limit_excess)
+            probes.select("seed", "step", excess=excess)
+            .filter(pl.len().over("seed") == last)
             .group_by("seed")
             .agg(
                 short=pl.col("excess").filter(is_early).mean(),

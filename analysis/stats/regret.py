@@ -13,6 +13,7 @@ from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_s
 from analysis.stats.histories import first_judged
 from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, ratio_interval
 from analysis.stats.limit import Limit, last_target_loss
+from analysis.stats.log_scoring import scale_cost
 from analysis.stats.loss_array import LossArray
 from analysis.stats.probe_judges import ProbeJudge
 from analysis.stats.verdict import Judgement
@@ -113,7 +114,7 @@ class RegretEstimator:
         self, losses: LossArray, limit: Limit, design: Design, loss: Loss, judge: ProbeJudge | None
     ) -> None:
         self._losses, self._window, self._loss, self._judge = losses, design.window, loss, judge
-        self._float_error = limit.float_error
+        self._float_error, self._has_own_limit = limit.float_error, limit.kind == "own"
 
         def as_array(column: str) -> Floats:
             return losses.to_array(limit.steps, limit.steps[column])
@@ -143,7 +144,10 @@ class RegretEstimator:
         by_probes = self._judge.judge(probes, steps) if self._judge else None
         over_limit = np.nan_to_num(loss - self._limit_loss)
         judged = self._judged_steps(with_examples)
-        by_steps, is_table = self._judge_steps(over_limit, judged), self._losses.rows is not None
+        learnt = over_limit
+        if not self._has_own_limit:  # An online comparator may have had the same cost.
+            learnt = over_limit - np.nan_to_num(self._losses.to_array(steps, scale_cost(steps)))
+        by_steps, is_table = self._judge_steps(learnt, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
         seeds, horizon = curve.loss.shape
         assessment = Assessment(

@@ -22,8 +22,8 @@ class Cases(tuple[Case, ...]):
         """A data frame with one row for each query of each question, in order.
 
         Its columns are `dataset`, `seed`, `step`, `query`, `target`, `row` (the query's row in the
-        source table, or null for synthetic data) and `average` (the running mean's prediction,
-        or NaN if there are no examples).
+        source table, or a group's `Stream.times`, or null for synthetic data) and `average` (the
+        running mean's prediction, or NaN if there are no examples).
         """
         per_case = [_columns(case) for case in self]
         case_index = np.arange(len(self)).repeat([len(each["step"]) for each in per_case])
@@ -45,13 +45,13 @@ def _columns(case: Case) -> dict[str, NDArray[Any]]:
     """Return one case's numeric columns of `Cases.frame`."""
     stream, questions = case.stream, case.questions
     question, query = np.indices((len(questions), questions.count))
-    asked = questions.query_rows
+    asked, shared = questions.query_rows, stream.rows if stream.times is None else stream.times
     columns: dict[str, NDArray[Any]] = {
         "seed": np.full(asked.shape, stream.seed),
         "step": questions.step[question],
         "query": query,
         "target": stream.y[asked],
-        "row": np.full(asked.shape, _NO_ROW) if stream.rows is None else stream.rows[asked],
+        "row": np.full(asked.shape, _NO_ROW) if shared is None else shared[asked],
         "average": running_mean(stream.y, questions),
     }
     return {name: values.ravel() for name, values in columns.items()}

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 import polars as pl
 
+from analysis.losses import LOSSES
 from analysis.report.figures import plots
 from analysis.report.figures.marks import Layout
 from analysis.report.figures.plots import Curve, Labels
@@ -68,12 +69,16 @@ class _PlateauView(StudyView):
     def __init__(self, data: RunData, options: ReportOptions) -> None:
         steps = score(data.questions, data.predictions, options.loss)
         super().__init__(data, steps, options)
+        in_nats = LOSSES[options.loss].is_code_length
+        self._measure = "perplexity" if in_nats else "mean loss"
+        """This is what the tolerance and the gain are shares of."""
         self.answers = {
             (losses.dataset, name): find_plateau(
-                losses.loss[name] / losses.scale(losses.loss[name]),
+                losses.loss[name] / (1 if in_nats else losses.scale(losses.loss[name])),
                 losses.steps,
                 options.tolerance,
                 losses.rows,
+                in_nats=in_nats,
             )
             for losses in self.loss_arrays
             for name in losses.reliable
@@ -129,8 +134,9 @@ class _PlateauView(StudyView):
             progress_of=self._progress,
             scoring=[
                 Sentence(
-                    "A curve's plateau is the least number of examples from which mean loss stays "
-                    f"at most {self.options.tolerance * 100:g}% above that at the largest number"
+                    "A curve's plateau is the least number of examples from which "
+                    f"{self._measure} stays at most {self.options.tolerance * 100:g}% above that "
+                    "at the largest number"
                 ),
                 Sentence(
                     "We report one only if paired intervals show it by half the largest number, "
@@ -158,13 +164,14 @@ class _PlateauView(StudyView):
                     gain = interval(*gains[0][:3], format=per_cent)
                 clauses.append(
                     f"it was still improving{where}, and the last doubling of the examples took "
-                    f"away {gain} of its loss"
+                    f"away {gain} of its {self._measure}"
                 )
             elif answer in ("still improving", "getting worse"):
                 clauses.append(f"it was {answer}{where}")
             else:
                 clauses.append(f"there are {answer} whether it was still improving{where}")
-        return Progress([f"At its largest size, {'; '.join(clauses)}."] if clauses else [])
+        opening = f"For {self.label(learner)} at its largest size"
+        return Progress([f"{opening}, {'; '.join(clauses)}."] if clauses else [])
 
     def _who_improves(self) -> list[Finding]:
         """Return the finding on which learners more examples help, if a baseline is judged."""
@@ -237,9 +244,9 @@ class _PlateauView(StudyView):
         return self.by_dataset(
             f"The number of examples from which more stop helping ({self.loss_name})",
             self.grid(cell),
-            f"From that size on, mean loss is at most {self.options.tolerance * 100:g}% above the "
-            "largest size's. The range is what paired 95% intervals leave open, and must end "
-            "by half the largest size. “Gain” is the share of the loss that the last doubling of "
+            f"From that size on, {self._measure} is at most {self.options.tolerance * 100:g}% "
+            "above the largest size's. The range is what paired 95% intervals leave open, and must "
+            "end by half the largest size. “Gain” is the share of it that the last doubling of "
             "the examples took away, with a 95% interval: while that is above zero, there is no "
             "plateau. More seeds, or more queries for a model, would tell more."
             + self.invalid_note,

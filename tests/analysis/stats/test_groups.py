@@ -12,6 +12,8 @@ from analysis.stats.limit import Limit
 from analysis.stats.loss_array import LossArray
 from analysis.stats.regret import RegretEstimator
 from analysis.stats.steps import QUESTION
+from benchmarks.known_studies import FALLING, shops_table
+from tests.conftest import study
 
 LEARNERS = {"frozen": 1.0, "twin": 1.0, "learns": 0.5}
 """The α of each learner."""
@@ -126,3 +128,25 @@ def test_memory_follows_the_rows_and_not_the_groups_times_the_longest():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert peak < 50e6  # One array of 1,000 by 20,000 would take 160 MB.
+
+
+@pytest.mark.parametrize("lags", [[], [1]])
+def test_groups_that_meet_the_same_events_are_not_taken_for_independent_evidence(lags):
+    """Two forecasts are equally good, and neither learns. All the shops share their errors."""
+
+    async def first(history, query):
+        return query[0] + query[1]
+
+    async def second(history, query):
+        return query[0] + query[2]
+
+    settings = {"target": "y", "group": "shop", "features": "x,a,b", "comparator": "linear"}
+    false_answers = 0
+    for seed in range(6):
+        data = pl.DataFrame(shops_table(101, seed, correlation=0.5)).sort("shop", "day")
+        results = study(
+            data=data, learners=[first, second], steps=100, lags=lags, out=f"{seed}", **settings
+        )
+        false_answers += results.summary["verdict"].is_in(FALLING).sum()
+        false_answers += (results.contrasts["p_value"] < 0.05).sum()
+    assert false_answers <= 1

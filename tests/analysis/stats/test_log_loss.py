@@ -13,6 +13,7 @@ from scipy import stats
 
 import regret
 from analysis.stats import log_loss
+from analysis.stats.plateau import find_plateau
 from analysis.stats.steps import to_parquet
 from regret.commands.report import load_with_settings
 from regret.commands.verify.answers import AnswerChecker
@@ -198,3 +199,35 @@ def test_probes_for_one_kind_of_loss_are_not_used_for_the_other():
     for loss, other in [("log", "absolute"), ("absolute", "log")]:
         assert row(study(loss=loss, **settings), "last")["evidence"] == "probes"
         assert row(report(loss=other), "last")["evidence"] == "steps"
+
+
+@pytest.mark.parametrize("count", [1, 5, 40])
+def test_the_cost_of_an_unknown_scale_is_what_normal_errors_lose(count):
+    rng, n = np.random.RandomState(0), 100_000
+    errors, rms = rng.normal(size=n), np.sqrt(rng.chisquare(count, n) / count)
+    of_point = log_loss.of_point(errors, rms, np.full(n, count), 1e-7)
+    lost = (of_point - log_loss.of_normal(errors, np.ones(n), 1e-7)).mean()
+    assert log_loss.cost_of_unknown_scale(np.array([count]))[0] == pytest.approx(lost, rel=0.1)
+
+
+def test_a_point_that_is_always_off_gets_no_credit_for_the_scale_that_regret_learns():
+    def line(rng):
+        return regret.Concept(lambda rng, n: rng.normal(size=(n, 1)), lambda X: X[:, 0], noise=1.0)
+
+    async def always_off(history, query):
+        return query[0] + 0.5
+
+    chosen = {"datasets": [line], "learners": [always_off], "comparator": "truth", "steps": 60}
+    found = row(study(**chosen, loss="log", settle=3000), "always_off")
+    assert found["exponent"] == pytest.approx(1, abs=0.15)
+
+
+def test_a_plateau_in_nats_does_not_depend_on_the_offset_from_rounding():
+    """The error's size falls by a tenth with each doubling, which is 1% of the 10 nats."""
+    sizes = np.array([25, 50, 100, 200, 400])
+    noise = np.random.RandomState(0).normal(0, 0.2, size=(20, 5, 10))
+    falling = 10 + noise + math.log(0.9) * np.log2(sizes)[:, None]
+    found = find_plateau(falling, sizes, 0.05, in_nats=True)
+    assert found.answer == "still improving"
+    assert found.gain.low < 0.1 < found.gain.high
+    assert find_plateau(10 + noise / 10, sizes, 0.05, in_nats=True).size == 25

@@ -152,7 +152,8 @@ def test_changing_later_rows_changes_no_prompt(keys, rules):
 
     def prompts():
         data = {"x": x, "town": town, "y": y}
-        plan = regret.Simulate(data=data, target="y", lags=[3, 5], learners="last", **rules).plan()
+        settings = {"target": "y", "lags": [3, 5], "learners": "last", "real": "all"}
+        plan = regret.Simulate(data=data, **settings, **rules).plan()
         return texts(plan.cases[0], **keys)
 
     before, step, lost = prompts(), 14, 5
