@@ -199,7 +199,7 @@ def test_a_prompt_that_cannot_be_used_is_refused(ask):
     for settings, message in [
         ({"prompt": ARROWS, "prompts": "plain"}, "'arrows' is not used"),
         ({"prompts": "arows"}, "Unknown prompt"),
-        ({"prompt": ARROWS | {"system": "Hi."}, "completions": True}, "has no place"),
+        ({"prompt": ARROWS | {"system": "Hi."}, "completions": True}, "cannot send"),
     ]:
         with pytest.raises(regret.InputError, match=message):
             ask(**settings)
