@@ -21,7 +21,7 @@ from analysis.stats.intervals import (
 from analysis.stats.steps import average_loss, partition
 
 MAX_INVALID_SHARE = 0.1
-"""A learner with a larger share of invalid steps gets no label or rank on that dataset."""
+"""A learner with a larger share of invalid steps gets no verdict or rank on that dataset."""
 _MIN_PREDICTIONS_FOR_SCALE = 10
 _TIME_STRETCHES = 10
 

@@ -232,3 +232,8 @@ def test_the_kernels_give_the_same_answers_without_vector_extensions(tmp_path):
     command = [sys.executable, "-m", "pytest", "-q", *tests]
     result = subprocess.run(command, cwd=ROOT, env=os.environ | baseline, capture_output=True)
     assert result.returncode == 0, result.stdout.decode()
+
+
+def test_a_wide_table_is_not_copied_for_every_lane():
+    X, steps = np.zeros((300, 1000)), Questions.online(299)[-LANES:]
+    assert [len(batch.y) for batch, _ in batches_of(X, X[:, 0], steps, depth=3)] == [1] * LANES

@@ -276,7 +276,7 @@ class Scores:
             return " A seed with an invalid step is left out for that learner."
         return (
             " An invalid step is charged the running mean; past "
-            f"{MAX_INVALID_SHARE:.0%} of them there is no label or rank."
+            f"{MAX_INVALID_SHARE:.0%} of them there is no verdict, label or rank."
         )
 
     def pairs_with_plain(self, prompt: str) -> list[tuple[str, str]]:

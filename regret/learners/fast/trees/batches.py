@@ -22,6 +22,8 @@ from streams.stream import Floats, Ints
 
 _MIN_FULL_LANES = 8
 """Growing trees in all the lanes takes about as long as growing this many one by one."""
+_MAX_CELLS = 200_000
+"""Each lane has a copy of its examples, so a larger table goes one question at a time."""
 
 
 class Batch(NamedTuple):
@@ -49,8 +51,9 @@ def batches_of(
         shared = slice(start.min(), stop.max())
         span = shared.stop - shared.start
         fills_lanes = (stop - start).sum() >= _MIN_FULL_LANES * span
+        fits = span <= MAX_EXAMPLES and span * X.shape[1] <= _MAX_CELLS
         count, lanes = 1, NO_LANES
-        if fills_lanes and depth <= MAX_DEPTH and span <= MAX_EXAMPLES:
+        if fills_lanes and fits and depth <= MAX_DEPTH:
             count, lanes = len(start), lanes_for(X[shared], start - shared.start, depth)
         yield _stacked(list(islice(own_rows, count))), lanes
         first += count
