@@ -122,7 +122,7 @@ def grouped_table(rows, seed):
     )
 
 
-def shops_table(rows, seed, correlation=0.9):
+def shops_table(rows, seed, correlation=0.5):
     """Generate 12 shops' daily sales, which share two factors, as a dict of columns.
 
     A factor has this `correlation` from one day to the next.

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
+from typing import Literal
 
 import numpy as np
 import polars as pl
@@ -57,9 +58,9 @@ def with_test_rows(
     selection = replace(selection, features=features, exclude=(), conventions=conventions)
     try:
         test = with_columns_of(table, read_test())
-        both = _prepare_together(
-            table, data.with_frame(data.frame.select(columns)), test, selection
-        )
+        data = data.with_frame(data.frame.select(columns))
+        both = _prepare_together(table, data, test, selection)
+        both = both or _prepare_with_decimal_commas(table, data, test, selection)
         both = both or _prepare_apart(table, test, selection)
         if both.size == table.size:
             raise InputError(
@@ -103,6 +104,29 @@ def _prepare_together(
         is_same &= both.written.columns == table.written.columns
         if is_same and both.frame[: table.size].equals(table.frame):
             return both
+    return None
+
+
+def _prepare_with_decimal_commas(
+    table: TableSource, data: Sheet, test: Sheet, selection: Selection
+) -> TableSource | None:
+    """Parse the test sheet with decimal commas, or return None unless both sheets have those.
+
+    The examples thus settle what a cell such as 1.250 means.
+    """
+
+    def with_mark(mark: Literal[".", ","]) -> Selection:
+        return replace(selection, conventions=replace(selection.conventions, decimal_mark=mark))
+
+    if selection.conventions.decimal_mark:
+        return None
+    with suppress(InputError):
+        if prepare(table.name, data, table.frame.columns[-1], with_mark(".")).frame.equals(
+            table.frame
+        ):
+            return None
+    with suppress(InputError):
+        return _prepare_apart(table, test, with_mark(","))
     return None
 
 

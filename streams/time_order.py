@@ -73,7 +73,8 @@ class RowSorter:
         """
         needs_time_order = self.has_lags or self.has_delay
         columns = reader.date_columns(besides=self.target)
-        if self.has_lags and not columns:
+        has_dates = bool(columns)
+        if self.has_lags and not has_dates:
             columns = reader.period_columns(besides=self.target, seeds=self.seeds)
         found: dict[Direction, list[Times]] = defaultdict(list)
         errors = {}
@@ -87,14 +88,20 @@ class RowSorter:
                     found[self._direction(times)].append(times)
 
         if found["forwards"] and not self.has_lags:
-            rows = self._rows(time=found["forwards"][0].values)
-            return RowOrder(rows.sort("seed", maintain_order=True))
+            has_groups = self.seeds.n_unique() > 1  # Their intervals depend on the times.
+            return self._in_time_order(found["forwards"][0]) if has_groups else self.in_file_order()
         if in_order := found["forwards"] + found["backwards"]:
             return self._in_time_order(_only_one(in_order) if needs_time_order else in_order[0])
         if not needs_time_order:
             return self.in_file_order(*_notes_on_unused_dates(found["unsorted"], list(errors)))
         for problem in errors.values():
             raise InputError(f"{problem} Or name another column in {setting('time')}. {_opt_out()}")
+        if found["unsorted"] and not has_dates:  # Weeks or months may start again in a new year.
+            column = found["unsorted"][0].columns[0]
+            raise InputError(
+                f"Column {column!r} looks like a count of periods, but it is not in order. To sort "
+                f"the rows by it, give {setting('time', column)}. {_opt_out()}"
+            )
         if found["unsorted"]:
             return self._in_time_order(_only_one(found["unsorted"]))
         note = (

@@ -5,6 +5,7 @@ of the run, and would pass for the learner's progress. So α is measured against
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Literal
 
 import polars as pl
@@ -17,6 +18,12 @@ from analysis.stats.steps import QUESTION, join_on_question, loss_at, partition
 
 LimitKind = Literal["truth", "between", "own"]
 """The true function's loss; one between the in-sample and the cross-fitted; or its own loss."""
+_MAX_ROUNDING_SHARE = 0.1
+"""Rounding explains at most this share of the running mean's excess loss.
+
+Targets such as 0 and 1 are coarse, and yet rounding may have changed none of them.
+"""
+_MAX_STANDARD_ERRORS = 5
 
 
 @dataclass(frozen=True)
@@ -32,6 +39,20 @@ class Limit:
     """
     float_error: float
     """An excess loss of this size or less comes from floating-point arithmetic, and is zero."""
+
+    @cached_property
+    def has_ordered_examples(self) -> bool:
+        """True if a synthetic stream's true target clearly follows the one before it.
+
+        Its examples are then not independent draws, and a held-out query is unlike the next step's.
+        """
+        rank = pl.col("truth").fill_nan(None).rank().over("seed") / pl.len().over("seed")
+        ranks = self.steps.select("seed", "step", rank=rank)
+        previous = pl.col("rank").shift().over("seed", order_by="step")
+        centre = pl.mean("rank").over("seed")
+        products = (pl.col("rank") - centre) * (previous - centre)
+        score = ranks.select(products.sum() / (products**2).sum().sqrt()).fill_nan(0).item()
+        return bool(score > _MAX_STANDARD_ERRORS)
 
 
 def comparator_limits(comparators: Comparators, loss: Loss) -> dict[str, Limit]:
@@ -64,6 +85,9 @@ def _limit(
     own, target = pl.col("comparator_loss"), pl.col("target")
 
     def limit(kind: LimitKind, value: pl.Expr, *, margin: pl.Expr, rounding: pl.Expr) -> Limit:
+        of_average = loss_at(target, loss, steps.columns, of="average") - value
+        max_rounding = _MAX_ROUNDING_SHARE * of_average.fill_nan(None).mean().clip(0)
+        rounding = rounding * (max_rounding / rounding.mean()).fill_nan(1).clip(upper_bound=1)
         columns = steps.with_columns(limit_loss=value, limit_margin=margin, rounding=rounding)
         return Limit(kind, columns, float_error)
 

@@ -412,7 +412,8 @@ def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[st
     """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
 
     Under the log loss a table has none: it has no further streams, and a step that is asked again
-    with fewer examples has no earlier errors.
+    with fewer examples has no earlier errors. Nor has a user's function whose examples come in an
+    order, unless its probes are whole streams.
     """
     comparators, judges = data.comparators, dict[str, ProbeJudge]()
     if comparators is None or not comparators.can_judge_probes:
@@ -422,6 +423,8 @@ def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[st
         judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
         if LOSSES[loss].is_code_length:
             judge = None if info.is_table else StreamJudge
+        if info.kind == "function" and limit.has_ordered_examples and judge is HeldOutJudge:
+            continue
         if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
             online = rule.learner if rule.kind == "online" else ""
             judges[dataset] = judge(limit, info.design, loss, online=online)

@@ -249,7 +249,7 @@ class RegretEstimator:
         """
         losses = self._losses
         if losses.rows is None:
-            may_get_easier = design.drift_at is not None
+            may_get_easier = design.drift_at is not None or limit.has_ordered_examples
         else:
             may_get_easier = losses.has_groups or _is_ascending(losses.rows[0, :, 0])
         if not may_get_easier:

@@ -101,7 +101,7 @@ def test_a_refused_max_price_is_said_to_be_ours(ask, server):
     server.respond = lambda seen: error(404, "No endpoints found that satisfy the max price")
     (problem,) = ask("openrouter:anthropic/claude-opus-5.6", budget=9).problems
     assert "Regret set max_price to 8,40" in problem
-    assert "a higher `price` lifts it" in problem
+    assert "Give a higher `price`" in problem
 
 
 def test_a_regional_address_of_openai_is_priced_a_tenth_higher():

@@ -184,3 +184,10 @@ def test_a_language_model_sees_a_time_in_its_own_zone(ask, server):
     ask(data={"at": times, "y": [3, 2, 1]}, target="y", steps=1)
     assert "at: 2024-01-01 11:00:00+01:00" in server.seen[0].prompt
     assert table({"at": times, "y": [3, 2, 1]}).online(1, 1).X[0, 0] % 1 == pytest.approx(10 / 24)
+
+
+def test_weeks_that_start_again_in_a_new_year_are_not_sorted():
+    weeks = pl.DataFrame({"week": [*range(40, 53), *range(1, 18)], "y": PRICES["y"]})
+    with pytest.raises(InputError, match="'week' looks like a count of periods"):
+        table(weeks, lags=[1])
+    assert table(weeks, lags=[1], time=["none"]).frame["y"].equals(weeks["y"][1:])

@@ -156,3 +156,11 @@ def test_the_test_table_is_read_as_the_examples_were(train, test, expected):
 def test_a_test_table_that_does_not_fit_is_refused_by_name(test, problem):
     with pytest.raises(regret.InputError, match=f"test.csv: .*{problem}"):
         queries_of(TRAIN, test)
+
+
+def test_the_examples_settle_a_decimal_mark_even_if_another_column_has_another_type():
+    data = {"x": [f"1.{n}34,5" for n in range(10)], "z": list("0123456789"), "y": np.arange(10.0)}
+    test = {"x": ["1.250", "1.750"], "z": [1.0, 2.0], "y": [1.0, 2.0]}
+    settings = regret.Compare(data=data, test=test, target="y", examples=10, learners="last")
+    (case,) = settings.plan().cases
+    assert case.stream.X[-2:, 0].tolist() == [1250, 1750]

@@ -37,7 +37,13 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
     limits = comparator_limits(data.comparators, settings.loss)
     judges = probe_judges(data, limits, settings.loss)
     steps = partition(score(data.questions, data.predictions, settings.loss), "dataset", "learner")
-    data = replace(data, notes=data.notes + schedule.notes_on_unused_probes())
+    ordered = [
+        Message(f"The examples of {name} come in an order, so its steps alone give its verdicts.")
+        for name, limit in limits.items()
+        if name not in judges and data.datasets[name].kind == "function"
+        if not data.datasets[name].has_drift and limit.has_ordered_examples
+    ]
+    data = replace(data, notes=data.notes + ordered + schedule.notes_on_unused_probes())
 
     curves = []
     for job in filter(_has_finished, run.jobs):

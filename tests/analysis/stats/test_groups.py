@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import regret
 from analysis.facts import Design
 from analysis.stats.contrasts import contrast
 from analysis.stats.limit import Limit
@@ -143,10 +144,18 @@ def test_groups_that_meet_the_same_events_are_not_taken_for_independent_evidence
     settings = {"target": "y", "group": "shop", "features": "x,a,b", "comparator": "linear"}
     false_answers = 0
     for seed in range(6):
-        data = pl.DataFrame(shops_table(101, seed, correlation=0.5)).sort("shop", "day")
+        data = pl.DataFrame(shops_table(101, seed)).sort("shop", "day")
         results = study(
             data=data, learners=[first, second], steps=100, lags=lags, out=f"{seed}", **settings
         )
         false_answers += results.summary["verdict"].is_in(FALLING).sum()
         false_answers += (results.contrasts["p_value"] < 0.05).sum()
     assert false_answers <= 1
+
+
+def test_a_grouped_study_keeps_its_dates_and_so_its_intervals_when_it_is_repeated():
+    data = pl.DataFrame(shops_table(41, 0)).sort("shop", "day")
+    settings = {"target": "y", "group": "shop", "features": "x", "comparator": "none"}
+    first = regret.Simulate(data=data, learners="last", out="a", **settings).run(quiet=True)
+    again = regret.load_study("a/study.toml", out="b").run(quiet=True, report=False)
+    assert again.summary["mean_loss_high"].equals(first.summary["mean_loss_high"])

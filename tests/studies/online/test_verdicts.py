@@ -39,6 +39,24 @@ def test_a_learner_that_outgrows_a_tables_odd_beginning_is_not_called_linear():
         assert found["verdict"] in ("sublinear", "inconclusive", "flat")
 
 
+def test_whole_number_targets_do_not_make_a_learner_flat_that_cannot_learn():
+    def sign(rng):
+        return regret.Concept(lambda rng, n: rng.integers(0, 2, (n, 1)) * 1.0, lambda X: X[:, 0])
+
+    results = study(datasets=[sign], decimals=0, steps=100, learners="last", comparator="truth")
+    assert row(results, "last")["verdict"] == "linear"
+
+
+def test_a_function_whose_examples_come_in_an_order_is_judged_by_its_steps():
+    def ramp(rng):
+        return regret.Concept(lambda rng, n: np.arange(n) + rng.uniform(), lambda X: X[:, 0])
+
+    results = study(datasets=[ramp], steps=100, seeds=3, learners="knn_v4", comparator="truth")
+    found = row(results, "knn_v4")
+    assert (found["evidence"], found["verdict"]) == ("steps", "linear")
+    assert "come in an order" in results.notes[-1]
+
+
 def test_a_small_constant_excess_is_linear_and_its_size_is_the_level():
     results = study(
         datasets=[known_studies.identity],
