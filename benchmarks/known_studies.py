@@ -213,7 +213,7 @@ _LOG = {"loss": "log", "datasets": "original1", "noise": 1}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
 NOT_LEARNING = [
-    Known("frozen, table", 1, _one(_FROZEN, 500, "linear"), sum_table),
+    Known("frozen, table", 1, _one(_FROZEN, 500, "linear"), sum_table, runs=40),
     Known(
         "frozen, shuffled table", 1, _one(_FROZEN, 500, "linear", shuffle=True), sum_table, runs=40
     ),
@@ -229,24 +229,43 @@ NOT_LEARNING = [
         None,
         _one("last", 300, "truth", datasets="regression_ni22", **_UNFINISHED_DRIFT),
     ),
-    Known("average, season of 24", 1, _one("average", 100, "linear", **_SQUARED), _season(24)),
-    Known("average, season of 365", 1, _one("average", 1460, "linear", **_SQUARED), _season(365)),
-    Known("average, season of 4", 1, _one("average", 100, "linear", **_SQUARED), _season(4)),
-    Known("last, season of 24", 1, _one("last", 500, "linear"), _season(24)),
-    Known("random, table that gets easier", 1, _one("random", 500, "spline"), _ordered("easier")),
+    Known(
+        "average, season of 24", 1, _one("average", 100, "linear", **_SQUARED), _season(24), runs=40
+    ),
+    Known(
+        "average, season of 365",
+        1,
+        _one("average", 1460, "linear", **_SQUARED),
+        _season(365),
+        runs=40,
+    ),
+    Known(
+        "average, season of 4", 1, _one("average", 100, "linear", **_SQUARED), _season(4), runs=40
+    ),
+    Known("last, season of 24", 1, _one("last", 500, "linear"), _season(24), runs=40),
+    Known(
+        "random, table that gets easier",
+        1,
+        _one("random", 500, "spline"),
+        _ordered("easier"),
+        runs=40,
+    ),
     Known("knn_v4, window 50", 1, _one("knn_v4", 100, "truth", datasets="original1", window=50)),
     Known("knn_v4, window 51", 1, _one("knn_v4", 100, "truth", datasets="original1", window=51)),
     Known("knn_v4, window 80", 1, _one("knn_v4", 100, "truth", datasets="original1", window=80)),
     Known("knn_v4, table, window 250", 1, _one("knn_v4", 500, "spline", window=250), _ordered("")),
-    Known("last, 30 groups", 1, _one("last", 100, "linear", **_GROUPED), grouped_table),
+    Known("last, 30 groups", 1, _one("last", 100, "linear", **_GROUPED), grouped_table, runs=40),
     Known(
         "a fixed forecast, 12 shops with shared events",
         1,
         _one(misses_a_factor, 100, "linear", **_SHOPS),
         shops_table,
+        runs=40,
     ),
-    Known("last, log loss", None, _one("last", 100, "truth", **_LOG)),
-    Known("knn_v4, window 5, log loss", None, _one("knn_v4", 100, "truth", window=5, **_LOG)),
+    Known("last, log loss", None, _one("last", 100, "truth", **_LOG), runs=40),
+    Known(
+        "knn_v4, window 5, log loss", None, _one("knn_v4", 100, "truth", window=5, **_LOG), runs=40
+    ),
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),
     Known(
         "restarts", 1, _one(restarts, 500, "truth", datasets="bayes_linear", **_SQUARED), runs=40
@@ -268,12 +287,18 @@ LEARNING = [
     Known("knn_v4, table", None, _one("knn_v4", 500, "spline"), _ordered("")),
     Known("knn_v4, seasonal table", None, _one("knn_v4", 500, "spline"), _ordered("seasonal")),
     Known(
-        "knn_v4, table that gets easier", None, _one("knn_v4", 500, "spline"), _ordered("easier")
+        "knn_v4, table that gets easier",
+        None,
+        _one("knn_v4", 500, "spline"),
+        _ordered("easier"),
+        runs=40,
     ),
-    Known("knn_v4, table", None, _one("knn_v4", 100, "spline"), _ordered("")),
+    Known("knn_v4, table", None, _one("knn_v4", 100, "spline"), _ordered(""), runs=40),
     Known("knn_v4, table", None, _one("knn_v4", 500), _ordered(""), runs=20),
-    Known("linear, 30 groups", None, _one("linear", 100, "linear", **_GROUPED), grouped_table),
-    Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG)),
+    Known(
+        "linear, 30 groups", None, _one("linear", 100, "linear", **_GROUPED), grouped_table, runs=40
+    ),
+    Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG), runs=40),
     Known("knn_v4, original1", 0, _one("knn_v4", 100, datasets="original1"), runs=30),
     Known("knn_v4, original1", 0, _one("knn_v4", 500, datasets="original1"), runs=30),
     Known(
