@@ -128,7 +128,8 @@ class Findings:
         spell = self._view.options.spell_option
         return [
             f"If you planned to compare {name} with {other} before you saw any results, give "
-            f"{spell('contrast', [f'{name},{other}'])}. That test is not corrected for all pairs."
+            f"`report` this folder and {spell('contrast', [f'{name},{other}'])}. That test is not "
+            "corrected for all pairs."
             for name, other in pairs
         ]
 

@@ -250,7 +250,7 @@ def test_a_gap_that_the_correction_for_all_pairs_hides_is_said_to_be_hidden(pair
     assert "only the correction for comparing all pairs" in about(results, "near")
     assert "more seeds are needed" not in about(results, "near")
     assert "`contrast=['near,linear']`" in results.notes[-1]
-    assert "give --contrast near,linear." in invoke("report run").stderr
+    assert "this folder and --contrast near,linear." in invoke("report run").stderr
     planned = study(**settings, contrast=[pair])
     assert "beats the best baseline (linear)" in about(planned, "near")
     assert "contrast" not in str(planned.notes)
