@@ -23,8 +23,11 @@ _MIN_LADDER_SIZE, _MIN_LONG_LADDER_SIZE, _MAX_LONG_LADDER_SIZE = 8, 2, 4000
 
 CasesByHistory = dict[str, list[Case]]
 """Cases by the `history` column of their probes. No two under one key ask the same question."""
-_ENDS_SHARED_BITS = 7
-"""Steps are shown the same first examples if their numbers of examples share these leading bits."""
+_ENDS_SHARED_BITS, _LONG_ENDS_SHARED_BITS, _LONG_HISTORY = 7, 5, 2048
+"""Steps are shown the same first examples if their numbers of examples share these leading bits.
+
+Each such set of steps needs its own copy of the examples, so long histories have fewer sets.
+"""
 
 
 def ladder_sizes(examples: int, *, is_long: bool) -> list[int]:
@@ -280,7 +283,8 @@ def _with_both_ends(stream: Stream, steps: Ints, divisor: int, delay: int) -> li
     Neighbouring steps share a case, in which only the latest examples grow.
     """
     stop = steps - delay
-    dropped_bits = (np.frexp(stop)[1] - _ENDS_SHARED_BITS).clip(0)
+    shared_bits = np.where(stop < _LONG_HISTORY, _ENDS_SHARED_BITS, _LONG_ENDS_SHARED_BITS)
+    dropped_bits = (np.frexp(stop)[1] - shared_bits).clip(0)
     rounded_stop = stop >> dropped_bits << dropped_bits
     cases = []
     for least_stop in np.unique(rounded_stop):
