@@ -4,6 +4,7 @@ A comparator's own loss holds its overfitting, or its shortage of data. Both cha
 of the run, and would pass for the learner's progress. So α is measured against the limit.
 """
 
+import math
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
@@ -85,9 +86,11 @@ def _limit(
     own, target = pl.col("comparator_loss"), pl.col("target")
 
     def limit(kind: LimitKind, value: pl.Expr, *, margin: pl.Expr, rounding: pl.Expr) -> Limit:
-        of_average = loss_at(target, loss, steps.columns, of="average") - value
-        max_rounding = _MAX_ROUNDING_SHARE * of_average.fill_nan(None).mean().clip(0)
-        rounding = rounding * (max_rounding / rounding.mean()).fill_nan(1).clip(upper_bound=1)
+        of_average = (loss_at(target, loss, steps.columns, of="average") - value).fill_nan(None)
+        max_rounding = _MAX_ROUNDING_SHARE * of_average.mean()
+        if LOSSES[loss].is_code_length:  # The share is then of the error's size, and not of nats.
+            max_rounding = of_average.mean() + math.log(_MAX_ROUNDING_SHARE)
+        rounding *= (max_rounding.clip(0) / rounding.mean()).fill_nan(1).clip(upper_bound=1)
         columns = steps.with_columns(limit_loss=value, limit_margin=margin, rounding=rounding)
         return Limit(kind, columns, float_error)
 
