@@ -13,6 +13,8 @@ from analysis.stats.distributions import distribution_scorer
 
 QUESTION = ["dataset", "seed", "step", "query"]
 """These columns together identify one prediction of a learner."""
+STEP = ["dataset", "seed", "step"]
+"""These columns together identify one step of a stream, whatever its queries."""
 DISTRIBUTION = ["std", "samples", "levels", "quantiles"]
 """A normal's standard deviation, and lists of samples and of quantiles with their levels.
 

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import polars as pl
 
+from analysis.stats.steps import STEP
 from regret.commands.prediction_files import FEATURE_PREFIX
 from regret.config.simulate import SimulateSettings
 from regret.config.specs import LearnerSpec, Spec, expand_groups
@@ -14,7 +15,6 @@ from streams.errors import InputError, setting
 from streams.recorded import GROUP, KEYS, TARGET
 from streams.stream import MAX_MAGNITUDE
 
-_STEP = ["dataset", "seed", "step"]
 _MAX_SEED = 2**32 - 1
 _FOR_TABLES = ["default", "knn_scaled"]
 
@@ -55,7 +55,7 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
         rows = rows.with_columns(group=pl.col("seed").cast(pl.String))
     for name in ["target", *features]:
         _check_learners_agree(rows, name, path)
-    examples = rows.group_by(_STEP).agg(pl.col("group", *features, "target").drop_nulls().first())
+    examples = rows.group_by(STEP).agg(pl.col("group", *features, "target").drop_nulls().first())
     if examples.select(pl.len().over("dataset", "seed").max().over("dataset").min()).item() < 2:
         raise InputError(
             f"No seed in {path} has more than one step, so it does not hold online sequences. Run "
@@ -68,15 +68,15 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
                 f"{setting('features')}."
             )
     names = {name: name.removeprefix(FEATURE_PREFIX) for name in features}
-    names |= dict(zip([*_STEP, "group", "target"], [*KEYS, GROUP, TARGET], strict=True))
-    return examples.sort(_STEP).rename(names)
+    names |= dict(zip([*STEP, "group", "target"], [*KEYS, GROUP, TARGET], strict=True))
+    return examples.sort(STEP).rename(names)
 
 
 def _check_learners_agree(rows: pl.DataFrame, column: str, path: Path) -> None:
     """Raise `InputError` if two rows for one step have different values. An empty cell is none."""
     given = rows.drop_nulls(column)
-    value, first = pl.col(column), pl.col(column).first().over(_STEP)
-    given = given.with_columns(first_row=pl.first("file_row").over(_STEP))
+    value, first = pl.col(column), pl.col(column).first().over(STEP)
+    given = given.with_columns(first_row=pl.first("file_row").over(STEP))
     wrong = given.filter(differ(value, first) if given[column].dtype.is_float() else value != first)
     if not wrong.is_empty():
         row = wrong.row(0, named=True)

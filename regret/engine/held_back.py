@@ -8,12 +8,11 @@ import numpy as np
 import polars as pl
 
 from analysis.stats.log_scoring import is_point
-from analysis.stats.steps import EARLIER_ERRORS, QUESTION, column_prefix
+from analysis.stats.steps import EARLIER_ERRORS, QUESTION, STEP, column_prefix
 from regret.engine.cases import Cases
 from regret.questions import Case, Questions
 
 _MAX_HELD_BACK = 50
-_STEP = ["dataset", "seed", "step"]
 
 
 def held_back_cases(cases: Cases) -> Cases:
@@ -37,23 +36,23 @@ def with_held_back_errors(
     They come from the learner's `answers` to the `held_back` cases, or else are the running mean's.
     As online, the size of the running mean stands in where there is no error.
     """
-    of, steps = "average" if answers is None else "prediction", cases.frame.unique(_STEP)
+    of, steps = "average" if answers is None else "prediction", cases.frame.unique(STEP)
     rms, count = abs(pl.col("average")), pl.lit(0, pl.Int64)
     if held_back:
         asked = held_back.frame
         if answers is not None:
             asked = asked.join(answers.select(*QUESTION, of), on=QUESTION, how="left")
         squares = (pl.col(of) - pl.col("target")).fill_nan(None) ** 2
-        errors = asked.group_by(_STEP).agg(
+        errors = asked.group_by(STEP).agg(
             rms=squares.mean().sqrt(), count=squares.count(), is_pending=pl.col(of).has_nulls()
         )
-        steps = steps.join(errors, on=_STEP, how="left").filter(
+        steps = steps.join(errors, on=STEP, how="left").filter(
             ~pl.col("is_pending").fill_null(False)
         )
         rms, count = pl.coalesce("rms", rms), pl.coalesce("count", count)
     names = [column_prefix(of) + name for name in EARLIER_ERRORS]
-    steps = steps.select(*_STEP, rms.alias(names[0]), count.alias(names[1]))
-    rows = rows.join(steps, on=_STEP, how="left", maintain_order="left")
+    steps = steps.select(*STEP, rms.alias(names[0]), count.alias(names[1]))
+    rows = rows.join(steps, on=STEP, how="left", maintain_order="left")
     if answers is None:
         return rows
     return rows.with_columns(pl.when(is_point(rows.columns)).then(pl.col(names)))
