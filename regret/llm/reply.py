@@ -85,6 +85,8 @@ class Reply:
     """The scores of a passage's targets. It is empty after `split`."""
     nats: float | None = None
     """After `split`, the log loss of the one target that is its `text`, if that was scored."""
+    share_of_passage: dict[str, float | None] = field(default_factory=dict)
+    """After `split`, a scored target's even share of its passage's tokens and cost."""
 
     @classmethod
     def from_stored(cls, stored: dict[str, Any]) -> Self:
@@ -100,14 +102,17 @@ class Reply:
         """Return one reply for each of the response's samples, or for each of its scores.
 
         Only the total of the samples' output tokens is known, so it is divided evenly among them.
-        A passage's usage goes with its last target, whose own prompt is as long.
+        A passage's last target keeps its token counts, since that one's own prompt is as long.
         """
         if self.scores:
             last = replace(self, scores=())
             earlier = replace(last, shares_its_prompt=True, input_tokens=0, output_tokens=0)
             earlier = replace(earlier, cached_tokens=0, cost=None if self.cost is None else 0.0)
-            *others, final = (score._asdict() for score in self.scores)
-            return [*(replace(earlier, **score) for score in others), replace(last, **final)]
+            *others, final = (
+                score._asdict() | {"share_of_passage": self._share_of_passage(position)}
+                for position, score in enumerate(self.scores)
+            )
+            return [*(replace(earlier, **fields) for fields in others), replace(last, **final)]
         if not self.other_choices:
             return [self]
         count = 1 + len(self.other_choices)
@@ -119,6 +124,22 @@ class Reply:
                 first = replace(first, **{name: share + rest})
                 later = replace(later, **{name: share})
         return [first, *(replace(later, **choice._asdict()) for choice in self.other_choices)]
+
+    def _share_of_passage(self, position: int) -> dict[str, float | None]:
+        """Return one target's share of the usage. The shares add up to the totals."""
+        count = len(self.scores)
+        share = {"cost": None if self.cost is None else self.cost / count}
+        for name in ("input_tokens", "cached_tokens", "output_tokens"):
+            total = getattr(self, name)
+            share[name] = total and total * (position + 1) // count - total * position // count
+        return share
+
+    @property
+    def reported_usage(self) -> dict[str, float | None]:
+        """The values that replace its own in a report, so that a response's usage counts once."""
+        if self.share_of_passage:
+            return self.share_of_passage
+        return {"input_tokens": 0, "cached_tokens": 0} if self.shares_its_prompt else {}
 
     @property
     def is_cut_off(self) -> bool:

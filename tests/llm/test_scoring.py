@@ -318,3 +318,14 @@ def test_status_does_not_call_a_scored_models_steps_requests(score, server):
     assert len(server.seen) < 12
     assert [each.done for each in status.learners if each.learner == MODEL] == [12]
     assert "The counts are of steps" in status.text()
+
+
+def test_a_shorter_rerun_reports_its_share_of_what_the_passage_cost(server, score):
+    settings = {"noise": 1, "comparator": "truth", "probes": 0, **PAID}
+    whole = row(score(steps=40, **settings), MODEL)
+    results = score(steps=20, **settings)
+    half = row(results, MODEL)
+    assert len(server.seen) == 1
+    assert half["cost"] == pytest.approx(whole["cost"] / 2)
+    assert half["input_tokens"] == whole["input_tokens"] // 2
+    assert "about 27 requests" in " ".join(results.notes)

@@ -16,6 +16,7 @@ from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted, exponent, interval, number, per_cent
 from analysis.report.views import online_methods, verdict_findings
 from analysis.report.views.efficiency import Efficiency
+from analysis.report.views.next_steps import next_steps
 from analysis.report.views.phrases import by_outcome, on_some
 from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import SUMMARY_SCHEMA, Row
@@ -165,7 +166,7 @@ class _OnlineView(StudyView):
             )
         results.steps = self.steps.drop("query")
         results.on_request |= fits
-        results.notes += self.verdicts.settling_notes()
+        results.notes += next_steps(self, verdicts.assessments)
         if not self.probes.is_empty():
             results.probes = export_columns(self.probes)
         return results

@@ -1,27 +1,22 @@
-"""The online study's verdicts as tables and figures, and the cost of settling more."""
+"""The online study's verdicts as tables and figures."""
 
-import math
 from collections import Counter, defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 
 import numpy as np
-import polars as pl
 
-from analysis.losses import LOSSES, Loss
+from analysis.losses import LOSSES
 from analysis.report.figures import plots, row_plots
 from analysis.report.figures.marks import Layout, Side
 from analysis.report.figures.plots import Curve, Labels
 from analysis.report.figures.row_plots import RowEstimate, Tile
 from analysis.report.figures.styles import LABEL_COLOURS, VERDICT_STYLES
 from analysis.report.tables import Table
-from analysis.report.text import NOTHING, counted, dollars, exponent, per_cent
+from analysis.report.text import NOTHING, exponent, per_cent
 from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import Scores
 from analysis.stats.growth import log_binned_means
-from analysis.stats.histories import VERDICT_HISTORIES
-from analysis.stats.probes import MAX_PROBES_TO_SUGGEST, STREAMS_TO_SUGGEST, estimate_probes_needed
-from analysis.stats.regret import Assessment
-from analysis.stats.verdict import LINEAR_ABOVE, MIN_STEPS, SUBLINEAR_BELOW, Judgement, verdict_of
+from analysis.stats.verdict import LINEAR_ABOVE, SUBLINEAR_BELOW, Judgement, verdict_of
 
 Grid = Callable[[Callable[[str, str], str]], list[list[str]]]
 """From the cell of a dataset and a learner, the rows of a table of learners by datasets."""
@@ -177,54 +172,6 @@ class Verdicts:
             return ""
         return " [< x] means that the data show only that α is below x, and [> x] that it is above."
 
-    def settling_notes(self) -> list[str]:
-        """Return a note on the cost of `settle` for each language model that could use it.
-
-        Those are the models with an inconclusive verdict that has had no probes.
-        """
-        notes = []
-        for name, info in self._view.data.learners.items():
-            still_open = {
-                dataset: each
-                for (dataset, learner), each in self.assessments.items()
-                if learner == name
-                and each.max_probes != 0
-                and each.excess.shape[1] >= MIN_STEPS
-                and (each.judgement.verdict, each.judgement.evidence) == ("inconclusive", "steps")
-            }
-            if info.model and still_open:
-                notes.append(self._settling_note(name, still_open))
-        return notes
-
-    def _settling_note(self, name: str, still_open: Mapping[str, Assessment]) -> str:
-        """Return a note with the requests, tokens and cost that may settle a model's verdicts."""
-        opening = f"{name} has {counted(len(still_open), 'open verdict')}."
-        if self._view.options.has_settle and self._view.data.problems:
-            return (
-                f"{opening} The run stopped before its probes were done. Give the same command "
-                "again to resume it."
-            )
-        replies = self._view.data.replies.filter(learner=name)
-        requests = tokens = cost = 0.0
-        max_needed = 0
-        for dataset, assessment in still_open.items():
-            rows = replies.filter(dataset=dataset)
-            needed, times = _probes_needed(assessment, rows, self._view.options.loss)
-            requests += needed
-            max_needed = max(max_needed, needed)
-            tokens += times * float(rows["input_tokens"].sum())
-            cost += times * float(rows["cost"].sum())
-        about = [f"{requests:,.0f} requests"]
-        if tokens:
-            about.append(f"{float(f'{tokens:.2g}'):,.0f} input tokens")
-        if cost:
-            about.append(dollars(cost))
-        settle = self._view.options.spell_option("settle", max_needed)
-        return (
-            f"{opening} {settle} asks it further questions, which may show whether it is still "
-            f"improving. That comes to at most about {', '.join(about)}."
-        )
-
     def figure(self) -> Layout:
         """Lay out the figure of α with its interval, coloured by the verdict, beside the level."""
         view, ends = self._view, [0.0, 1.0]
@@ -301,23 +248,6 @@ class Verdicts:
         )
         titled = {view.panel_title(name): view.labelled(lines) for name, lines in panels.items()}
         return plots.curves(labels, titled, view.styles, view.width, log=True)
-
-
-def _probes_needed(assessment: Assessment, replies: pl.DataFrame, loss: Loss) -> tuple[int, float]:
-    """Return the requests that may settle a verdict, and their cost as a multiple of the steps'."""
-    if LOSSES[loss].is_code_length:
-        times = STREAMS_TO_SUGGEST / replies["seed"].n_unique()
-        # Of the steps that were scored in one request, only one has its tokens.
-        is_request = (pl.col("input_tokens") > 0) | (pl.col("sample") > 0)
-        return math.ceil(times * replies.filter(is_request.fill_null(True)).height), times
-    needed = estimate_probes_needed(assessment.excess)
-    if assessment.max_probes:  # On a table, each pair needs several short histories.
-        needed = min(needed * len(VERDICT_HISTORIES) // 2, assessment.max_probes)
-    needed = replies["sample"].n_unique() * min(needed, MAX_PROBES_TO_SUGGEST)
-    # A probe's prompt length relative to the average step's. A held-out probe has all the
-    # examples or a quarter of them. A table's probe has a quarter of a late step's.
-    relative_length = 1.25 if assessment.max_probes is None else 0.375
-    return needed, needed * relative_length / replies.height
 
 
 def steps_covered(judgement: Judgement) -> str:

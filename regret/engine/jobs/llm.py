@@ -246,7 +246,7 @@ class LLMJob(Job[LLMLearner]):
                 step, numbers = step | {"prediction": None, "log": numbers[0]}, [None]
             rows += [
                 vars(reply)
-                | ({"input_tokens": 0, "cached_tokens": 0} if reply.shares_its_prompt else {})
+                | reply.reported_usage
                 | step
                 | {"sample": sample, "number": number, "sent": json.dumps(reply.sent)}
                 | _text_columns(reply)

@@ -267,3 +267,13 @@ def test_a_gap_that_the_correction_for_all_pairs_hides_is_said_to_be_hidden(pair
 def test_an_open_ended_interval_is_stated_only_as_its_bound(verdict, exponents, expected):
     judgements = [Judgement(verdict, Exponent(*each), "steps", 5, 20) for each in exponents]
     assert expected.format("doubling the examples took away") in _rate(verdict, judgements)
+
+
+def test_an_inconclusive_verdict_on_groups_says_what_would_settle_it():
+    x, noise = np.random.default_rng(0).normal(size=(2, 36))
+    table = {"data": {"shop": ["a", "b", "c"] * 12, "x": x, "y": x + noise}, "target": "y"}
+    settings = {"learners": "last", "comparator": "average", **table}
+    results = study(group="shop", **settings)
+    assert results.summary["verdict"].to_list() == ["inconclusive"]
+    assert "only more groups or more steps in each can settle them" in results.notes[-1]
+    assert "more groups" not in str(study(**settings).notes)
