@@ -46,7 +46,9 @@ class ProbeSchedule:
     """Says which probes each of a run's learners may be asked."""
 
     def __init__(self, plan: Plan[SimulateSettings], jobs: Sequence[AnyJob]) -> None:
+        """Check the limits on probes. A dry run gives the `jobs` of its language models alone."""
         self.settings, self._jobs = plan.settings, jobs
+        self._model_jobs = {job.name: job for job in jobs if isinstance(job, LLMJob)}
         self._limits = ProbeLimits(plan.settings.probes, plan.settings.settle)
         self._datasets = plan.saved.data.datasets
         self._sources = {source.name: source for source in plan.sources}
@@ -59,8 +61,8 @@ class ProbeSchedule:
         for name, info in self._datasets.items():
             if self._probes_streams and not info.is_table:
                 further = FurtherSeeds.min_units - len(self._streams[name])
-                for job in jobs:
-                    self._limits.require(job.entry, further * self._cost_of_a_stream(job, name))
+                for entry in plan.learners.entries:
+                    self._limits.require(entry, further * self._cost_of_a_stream(entry.name, name))
 
     def curve(self, job: AnyJob, dataset: str, *, steps: int | None = None) -> ProbedCurve | None:
         """Plan a learner's probes on a dataset, or return None if it can have none.
@@ -81,7 +83,7 @@ class ProbeSchedule:
         cost, stored = None, 0
         if self._probes_streams:
             design = self._further_seeds(dataset, steps)
-            cost, stored = self._cost_of_a_stream(job, dataset), len(streams)
+            cost, stored = self._cost_of_a_stream(job.name, dataset), len(streams)
         elif info.is_table:
             design = self._late_steps(streams, steps, has_long_ladder=has_long_ladder)
         else:
@@ -104,9 +106,9 @@ class ProbeSchedule:
             horizon=Horizon(steps + delay, delay, window),
         )
 
-    def _cost_of_a_stream(self, job: AnyJob, dataset: str) -> int:
+    def _cost_of_a_stream(self, learner: str, dataset: str) -> int:
         """Return what one whole stream counts towards a learner's limit: requests, or steps."""
-        if isinstance(job, LLMJob):
+        if job := self._model_jobs.get(learner):
             return job.requests_per_stream(dataset)
         return self.settings.steps - self.settings.delay
 

@@ -10,7 +10,7 @@ from regret.engine.run import Run
 from regret.questions import Case, Questions
 from regret.studies.datasets import seeds_of
 from regret.studies.online.comparators import ComparatorSearch
-from regret.studies.online.probe_limits import check_probe_options
+from regret.studies.online.probe_options import check_probe_options
 from regret.studies.online.probe_schedule import ProbeSchedule
 from regret.studies.online.probing import run_probes
 from regret.studies.plan import Plan, make_plan

@@ -297,3 +297,19 @@ def test_a_slightly_longer_run_reuses_its_probes():
     first, longer = (study(steps=steps, **settings) for steps in (100, 107))
     assert longer.probes.equals(first.probes)
     assert longer.summary["evidence"][0] == "probes"
+
+
+@pytest.mark.parametrize(
+    ("options", "problem"),
+    [
+        ({"loss": "log", "probes": 100}, "needs `probes=280` or more"),
+        ({"comparator": "hindsigt"}, "Unknown comparator"),
+        ({"datasets": "diabetes", "comparator": "truth"}, "true function of diabetes is unknown"),
+    ],
+)
+def test_a_dry_run_refuses_what_the_run_would(options, problem):
+    small = {"datasets": "original1", "learners": "last", "steps": 40, "seeds": 1}
+    settings = regret.Simulate(**small | options)
+    for start in (settings.run, settings.dry_run):
+        with pytest.raises(regret.InputError, match=problem):
+            start(quiet=True)
