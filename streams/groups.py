@@ -5,11 +5,10 @@ from dataclasses import dataclass
 
 import polars as pl
 
+from streams import MAX_SEED
 from streams.columns import ParseOptions, blank_to_null, parse_categories, with_real_words
 from streams.errors import InputError, setting
 from streams.sheet import PLAIN_COLUMNS, Sheet
-
-MAX_SEED = 2**31
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,11 @@ from regret.config.simulate import SimulateSettings
 from regret.config.specs import LearnerSpec, Spec, expand_groups
 from regret.engine.imports import differ
 from regret.learners import catalog
-from streams import RECORDED
+from streams import MAX_SEED, RECORDED
 from streams.errors import InputError, setting
 from streams.recorded import GROUP, KEYS, TARGET
 from streams.stream import MAX_MAGNITUDE
 
-_MAX_SEED = 2**32 - 1
 _FOR_TABLES = ["default", "knn_scaled"]
 
 
@@ -45,7 +44,7 @@ def sequences_in(rows: pl.DataFrame, path: Path) -> pl.DataFrame:
             (pl.selectors.by_name(*features, "target") & pl.selectors.float()).abs() > MAX_MAGNITUDE
         ),
         "has a step below 0": pl.col("step") < 0,
-        f"needs a seed from 0 to {_MAX_SEED}": ~pl.col("seed").is_between(0, _MAX_SEED),
+        f"needs a seed from 0 to {MAX_SEED}": ~pl.col("seed").is_between(0, MAX_SEED),
     }
     for problem, is_faulty in problems.items():
         if len(faulty := rows.filter(is_faulty)["file_row"]):

@@ -31,13 +31,15 @@ from regret.config.requirements import (
     NEEDS_TABLE,
 )
 from regret.config.specs import LearnerSpec, Spec
-from streams import DIABETES, RECORDED
+from streams import DIABETES, MAX_SEED, RECORDED
 from streams.errors import InputError, setting
 
 MAX_STEPS = 1_000_000
 Size = Annotated[int, Field(ge=1, le=MAX_STEPS)]
 """A number of steps or examples."""
 
+_MAX_FIRST_SEED = (MAX_SEED + 1) // 2
+"""This leaves room for the seeds that follow it, of which the probes may use millions."""
 _COLUMN_LIST = Flag("A,B", "list", section=DATA)
 _NEEDS_LEARNERS = Requirement(
     lambda study: study.has_refitted_learners or study.has_async_learners,
@@ -206,7 +208,7 @@ class StudySettings(LLMOptions, CommonOptions):
         ),
     )
     first_seed: Annotated[int, Flag(section=STREAMS), _NEEDS_CHOSEN_SEEDS] = Field(
-        default=1, ge=0, le=2**31, description="Number the seeds from this value."
+        default=1, ge=0, le=_MAX_FIRST_SEED, description="Number the seeds from this value."
     )
     decimals: Annotated[int | None, Flag(section=STREAMS)] = Field(
         default=None,

@@ -43,6 +43,8 @@ def test_a_lag_stays_within_its_group_and_the_steps_name_the_group():
     ("names", "expected"),
     [
         (["17", "0"], {0: "0", 17: "17"}),
+        (["4294967295", "0"], {0: "0", 4294967295: "4294967295"}),
+        (["4294967296", "0"], {1: "0", 2: "4294967296"}),
         (["01", "1"], {1: "01", 2: "1"}),
         (["-3", "999"], {1: "-3", 2: "999"}),
     ],
@@ -50,6 +52,13 @@ def test_a_lag_stays_within_its_group_and_the_steps_name_the_group():
 def test_groups_that_are_whole_numbers_are_their_own_seeds(names, expected):
     found = table(SHOPS.with_columns(shop=pl.Series(names * 40)), group=["shop"])
     assert found.groups.names == expected
+
+
+def test_a_group_with_the_largest_seed_can_be_shuffled_and_run():
+    data = SHOPS.with_columns(shop=pl.Series([2**32 - 1, 0] * 40))
+    results = study(data=data, target="y", group="shop", shuffle=True, learners="random,linear")
+    assert results.complete
+    assert results.steps["seed"].max() == 2**32 - 1
 
 
 def test_several_columns_can_name_a_group():
