@@ -25,6 +25,7 @@ _BLOCK_ROWS = 128
 # These are added to a generator's seed, so that each purpose has independent random numbers.
 _CONCEPT, _SECOND_CONCEPT, _EXAMPLES, _QUERIES = range(4)
 _FEATURES, _NOISE, _GLOBAL = range(3)
+_WIDTH_CHANGES = "the number of features changes between draws, and it must stay the same"
 
 
 @dataclass(frozen=True)
@@ -147,10 +148,7 @@ class ConceptSource(Generated):
             parts.append(self._draw_rows(seed, _QUERIES, queries))
         concept = parts[0].concept
         if len({part.X.shape[1] for part in parts}) > 1:
-            raise self._error(
-                concept.features,
-                "the number of features changes between draws, and it must stay the same",
-            )
+            raise self._error(concept.features, _WIDTH_CHANGES)
         X = np.concatenate([part.X for part in parts])
         truth = np.concatenate([part.truth for part in parts])
         y = np.concatenate([part.y for part in parts])
@@ -196,10 +194,7 @@ class ConceptSource(Generated):
                 noise_rng = np.random.default_rng([seed, part, block, _NOISE])
                 X = self._draw_features(concept, features_rng)
                 if blocks and X.shape != blocks[0].shape:
-                    raise self._error(
-                        concept.features,
-                        "the number of features changes between draws, and it must stay the same",
-                    )
+                    raise self._error(concept.features, _WIDTH_CHANGES)
                 truth = self._evaluate_target(concept.target, X)
                 if self.drift and drifted_target:
                     share = self.drift.share(np.arange(_BLOCK_ROWS) + block * _BLOCK_ROWS)
