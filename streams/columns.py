@@ -5,7 +5,7 @@ An ambiguous column raises an error that says how to resolve it. Nothing is gues
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import polars as pl
 
@@ -29,6 +29,8 @@ class ParseOptions:
     """The user's options for parsing cells that could be read in more than one way."""
 
     decimal_mark: DecimalMark | None = None
+    default_decimal_mark: DecimalMark | None = None
+    """This applies if no mark is given, and the table's own numbers show none."""
     date_format: str | None = None
     categorical: tuple[str, ...] = ()
     missing: tuple[str, ...] = ()
@@ -43,6 +45,13 @@ class ParseOptions:
         """The markers that are not numbers. A number that marks a gap can still name a group."""
         words = pl.Series(self.missing, dtype=pl.String)
         return tuple(words.filter(parse_plain_numbers(words).is_null()))
+
+
+class ParsedColumns(NamedTuple):
+    """A sheet's parsed columns, and their decimal mark if that is known."""
+
+    frame: pl.DataFrame
+    decimal_mark: DecimalMark | None
 
 
 def blank_to_null(frame: pl.DataFrame, also: Sequence[str] = ()) -> pl.DataFrame:
@@ -87,7 +96,7 @@ def parse_plain_numbers(text: _Text) -> _Text:
 
 def parse_columns(
     sheet: Sheet, conventions: ParseOptions, numeric: Sequence[str], limit: float = MAX_MAGNITUDE
-) -> pl.DataFrame:
+) -> ParsedColumns:
     """Parse each column of a sheet as Float64, Datetime, String or Duration.
 
     A Duration is a time of day, measured from midnight. Raise `InputError` if a column is
@@ -125,12 +134,15 @@ def parse_columns(
                 numbers[name] = parses
             else:
                 columns[name] = _parse_non_numeric(sheet, text, conventions)
-    columns |= resolve_decimal_marks(sheet, numbers, conventions.decimal_mark)
+    resolved, decimal_mark = resolve_decimal_marks(
+        sheet, numbers, conventions.decimal_mark, conventions.default_decimal_mark
+    )
+    columns |= resolved
     frame = pl.DataFrame({name: columns[name] for name in sheet.frame.columns})
     for values in frame.select(pl.col(pl.Float64)):
         if (too_large := values.fill_nan(None).abs() > limit).any():
             raise sheet.cell_error(values.name, too_large, f"is too large: the limit is {limit:g}")
-    return frame
+    return ParsedColumns(frame, decimal_mark)
 
 
 def _parse_non_numeric(sheet: Sheet, cells: pl.Series, conventions: ParseOptions) -> pl.Series:

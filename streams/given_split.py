@@ -1,23 +1,24 @@
 """A table of examples with a second table of queries, which is read as the first one was."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 import polars as pl
 
-from streams.columns import parse_categories
+from streams.columns import parse_categories, parse_plain_numbers
 from streams.errors import InputError, setting
 from streams.no_data import check_no_data_codes
 from streams.preparing import Selection, prepare, with_exact_names
 from streams.sheet import Sheet, match_key
-from streams.stream import Stream
+from streams.stream import Ints
 from streams.table import TableSource
 
 _KINDS = {pl.Float64: "numbers", pl.String: "text", pl.Datetime: "dates", pl.Duration: "times"}
+_MAX_EXACT = 2**53
+"""Two whole numbers that are larger may be the same float."""
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -34,11 +35,8 @@ class SplitTable(TableSource):
     def identity(self) -> str:
         return f"{super().identity} test={self.test_rows}"
 
-    def with_queries_after(self, seed: int, sizes: Sequence[int], queries: int) -> Stream:
-        examples, asked = np.arange(sizes[-1]), self.size + np.arange(queries)
-        rows = np.concatenate([examples, np.tile(asked, len(sizes))])
-        seen = np.concatenate([examples, np.repeat(sizes, queries)])
-        return self.stream_of(seed, rows, seen=seen)
+    def _split_rows(self, seed: int, examples: int, queries: int) -> tuple[Ints, Ints]:
+        return np.arange(examples), self.size + np.arange(queries)
 
 
 def with_test_rows(
@@ -59,9 +57,7 @@ def with_test_rows(
     try:
         test = with_columns_of(table, read_test())
         data = data.with_frame(data.frame.select(columns))
-        both = _prepare_together(table, data, test, selection)
-        both = both or _prepare_with_decimal_commas(table, data, test, selection)
-        both = both or _prepare_apart(table, test, selection)
+        both = _prepare_like_examples(table, data, test, selection)
         if both.size == table.size:
             raise InputError(
                 f"No row has a value in {target!r}, so none could be scored. Add the targets to "
@@ -69,9 +65,13 @@ def with_test_rows(
             )
     except InputError as error:
         raise InputError(f"In the test table {name}: {error}") from None
+    examples, queries = both.frame[: table.size], both.frame[table.size :]
+    queries = queries.with_columns(
+        _spelled_as_in(examples[cells.name], cells) for cells in queries.select(pl.col(pl.String))
+    )
     own = {field.name: getattr(table, field.name) for field in fields(table)}
-    notes = (*table.notes, *_notes(both.frame[: table.size], both.frame[table.size :], test, name))
-    own |= {"frame": both.frame, "written": both.written, "notes": notes}
+    notes = (*table.notes, *_notes(examples, queries, test, name))
+    own |= {"frame": pl.concat([examples, queries]), "written": both.written, "notes": notes}
     return SplitTable(**own, test_rows=both.size - table.size)
 
 
@@ -87,10 +87,25 @@ def with_columns_of(table: TableSource, test: Sheet) -> Sheet:
     return test.with_frame(pl.DataFrame(cells))
 
 
+def _prepare_like_examples(
+    table: TableSource, data: Sheet, test: Sheet, selection: Selection
+) -> TableSource:
+    """Return the table with the test rows. The examples settle what 1.250 or 1/2/24 means there.
+
+    They settle nothing for a file with another separator, which another program has written.
+    """
+    if data.separator and test.separator and data.separator != test.separator:
+        return _prepare_apart(table, test, selection)
+    if both := _prepare_together(table, data, test, selection):
+        return both
+    conventions = replace(selection.conventions, default_decimal_mark=table.decimal_mark)
+    return _prepare_apart(table, test, replace(selection, conventions=conventions))
+
+
 def _prepare_together(
     table: TableSource, data: Sheet, test: Sheet, selection: Selection
 ) -> TableSource | None:
-    """Parse the two sheets as one, so that the examples settle what a cell such as 1/2/24 means.
+    """Parse the two sheets as one.
 
     Return None if that fails or changes an example, as when the two were saved in different ways.
     """
@@ -104,29 +119,6 @@ def _prepare_together(
         is_same &= both.written.columns == table.written.columns
         if is_same and both.frame[: table.size].equals(table.frame):
             return both
-    return None
-
-
-def _prepare_with_decimal_commas(
-    table: TableSource, data: Sheet, test: Sheet, selection: Selection
-) -> TableSource | None:
-    """Parse the test sheet with decimal commas, or return None unless both sheets have those.
-
-    The examples thus settle what a cell such as 1.250 means.
-    """
-
-    def with_mark(mark: Literal[".", ","]) -> Selection:
-        return replace(selection, conventions=replace(selection.conventions, decimal_mark=mark))
-
-    if selection.conventions.decimal_mark:
-        return None
-    with suppress(InputError):
-        if prepare(table.name, data, table.frame.columns[-1], with_mark(".")).frame.equals(
-            table.frame
-        ):
-            return None
-    with suppress(InputError):
-        return _prepare_apart(table, test, with_mark(","))
     return None
 
 
@@ -154,6 +146,21 @@ def _prepare_apart(table: TableSource, test: Sheet, selection: Selection) -> Tab
     check_no_data_codes(sheet, frame, given.real)
     frame = frame.with_columns(parse_categories(sheet, frame[c], given) for c in text.columns)
     return replace(table, frame=frame, written=pl.concat([table.written, own.written]))
+
+
+def _spelled_as_in(examples: pl.Series, queries: pl.Series) -> pl.Series:
+    """Return the queries' categories with each number written as the examples write it.
+
+    A table that writes a number in two ways, such as 1.1 and 1.10, means two categories by them.
+    """
+
+    def spellings(cells: pl.Series) -> pl.DataFrame:
+        text = cells.unique()
+        both = pl.DataFrame({"text": text, "number": parse_plain_numbers(text)})
+        return both.filter(pl.col("number").is_unique(), pl.col("number").abs() < _MAX_EXACT)
+
+    pairs = spellings(queries).join(spellings(examples), on="number")
+    return queries.replace(pairs["text"], pairs["text_right"])
 
 
 def _notes(examples: pl.DataFrame, queries: pl.DataFrame, test: Sheet, name: str) -> list[str]:

@@ -65,22 +65,26 @@ def parse_numbers(
 
 
 def resolve_decimal_marks(
-    sheet: Sheet, numbers: dict[str, dict[DecimalMark, pl.Series]], given: DecimalMark | None
-) -> dict[str, pl.Series]:
-    """Choose the decimal mark for each numeric column, and return the columns parsed with it.
+    sheet: Sheet,
+    numbers: dict[str, dict[DecimalMark, pl.Series]],
+    given: DecimalMark | None,
+    default: DecimalMark | None,
+) -> tuple[dict[str, pl.Series], DecimalMark | None]:
+    """Return each numeric column parsed with its decimal mark, and the sheet's mark if it is sure.
 
     A column that fits both marks, as 1,234 does, uses the `given` mark, or else that of the other
-    columns. Raise `InputError` if a value stays ambiguous or contradicts the `given` mark.
+    columns, or else the `default`. Raise `InputError` if a value stays ambiguous or contradicts
+    the `given` mark.
     """
     certain_marks = {next(iter(parses)) for parses in numbers.values() if len(parses) == 1}
-    mark = given or (certain_marks.pop() if len(certain_marks) == 1 else None)
+    mark = given or (certain_marks.pop() if len(certain_marks) == 1 else default)
+    # A quoted decimal comma in a comma-separated file is weak evidence about other columns.
+    is_weak_evidence = not given and mark == sheet.separator == ","
     resolved = {}
     for name, parses in numbers.items():
         resolved[name] = parses.get(mark or ".", next(iter(parses.values())))
         if given and given not in parses:
             _check_has_mark(sheet, name, given)
-        # A quoted decimal comma in a comma-separated file is weak evidence about other columns.
-        is_weak_evidence = not given and mark == sheet.separator == ","
         if len(parses) == 2 and (differ := parses["."] != parses[","]).any():
             has_commas = sheet.frame[name].cast(pl.String).str.contains(",").any()
             is_ambiguous = mark is None and (has_commas or sheet.separator == ";")
@@ -88,7 +92,7 @@ def resolve_decimal_marks(
                 problem = "may have a decimal mark or a thousands mark"
                 remedy = f"Say which character is the decimal mark with {setting('decimal_mark')}."
                 raise sheet.cell_error(name, differ, problem, remedy)
-    return resolved
+    return resolved, None if is_weak_evidence else mark
 
 
 def _check_has_mark(sheet: Sheet, column: str, mark: DecimalMark) -> None:

@@ -8,6 +8,7 @@ import polars as pl
 
 from streams.arranging import arrange
 from streams.columns import (
+    ParsedColumns,
     ParseOptions,
     blank_to_null,
     is_free_text,
@@ -18,6 +19,7 @@ from streams.columns import (
 from streams.dates import fits_date_format, holds_dates, with_utc_offset
 from streams.errors import InputError, setting
 from streams.groups import label_rows
+from streams.leaks import sorted_share
 from streams.no_data import ALL_REAL, check_no_data_codes
 from streams.sheet import MISSING_MARKERS, UNNAMED_PREFIX, Sheet
 from streams.table import MAX_CATEGORIES, TableSource
@@ -75,18 +77,24 @@ def prepare(
             f"{name} has no column besides {target!r} to predict it from. Add a feature or, for a "
             f"series in `simulate`, give {setting('lags')}."
         )
-    frame = _parse(_select_columns(cells, [*used, target]), raw, conventions)
+    frame, decimal_mark = _parse(_select_columns(cells, [*used, target]), raw, conventions)
     if selection.decimals is not None:
         frame = frame.with_columns(pl.col(pl.Float64).round(selection.decimals))
     dated = [cells.frame[c] for c in used if frame[c].dtype == pl.Datetime]
     written = pl.DataFrame([text for text in map(with_utc_offset, dated) if text is not None])
 
     labels = label_rows(sheet, selection.group, labelled, conventions)
-    order = _order_rows(sheet, target, labelled, labels["seed"], selection)
-    table = TableSource(name, frame, (), anonymous=not sheet.has_header, written=written)
+    sorter = RowSorter(
+        sheet=sheet,
+        target=target,
+        labelled=labelled,
+        seeds=labels["seed"],
+        has_lags=bool(selection.lags),
+        has_delay=bool(selection.delay),
+    )
     table = arrange(
-        table,
-        order,
+        TableSource(name, frame, (), anonymous=not sheet.has_header, written=written),
+        _order_rows(sorter, selection),
         lags=selection.lags,
         delay=selection.delay,
         group=selection.group,
@@ -106,7 +114,13 @@ def prepare(
     notes += [f"{c}: empty, left out" for c in chosen if c not in used]
     notes += [f"{c}: left out" for c in indexes if cells.frame[c].count()]
     title = f"{name}: read {cells.frame.height:,} rows, to predict {target!r}."
-    return replace(table, notes=(title, *(f"  {note}" for note in notes)), timestamps=timestamps)
+    return replace(
+        table,
+        notes=(title, *(f"  {note}" for note in notes)),
+        timestamps=timestamps,
+        decimal_mark=decimal_mark,
+        sorted_share=_sorted_share(table, sorter, conventions),
+    )
 
 
 def with_exact_names(selection: Selection, sheet: Sheet, target: str) -> Selection:
@@ -176,7 +190,7 @@ def _conventions_for(sheet: Sheet, features: list[str], selection: Selection) ->
     return replace(given, categorical=(*given.categorical, *given.merge_spellings, *declared))
 
 
-def _parse(cells: Sheet, raw: Sheet, conventions: ParseOptions) -> pl.DataFrame:
+def _parse(cells: Sheet, raw: Sheet, conventions: ParseOptions) -> ParsedColumns:
     """Parse cells whose last column is the target. `raw` has them with their missing markers."""
     target = cells.frame[:, -1]
     if target.dtype in (pl.String, pl.Categorical, pl.Enum) and not _has_digits(target):
@@ -184,12 +198,13 @@ def _parse(cells: Sheet, raw: Sheet, conventions: ParseOptions) -> pl.DataFrame:
             f"The target {target.name!r} holds text, such as {target[0]!r}. Regret does regression "
             f"only, so {setting('target')} must be a column of numbers."
         )
-    frame = parse_columns(cells, conventions, numeric=[target.name])
+    frame, decimal_mark = parse_columns(cells, conventions, numeric=[target.name])
     check_no_data_codes(cells, frame, conventions.real)
-    return frame.with_columns(
+    frame = frame.with_columns(
         with_real_words(text, raw.frame[text.name], conventions.real)
         for text in frame.select(pl.col(pl.String))
     )
+    return ParsedColumns(frame, decimal_mark)
 
 
 def _has_digits(cells: pl.Series) -> bool:
@@ -197,21 +212,19 @@ def _has_digits(cells: pl.Series) -> bool:
     return cells.cast(pl.String).str.contains(r"^\P{L}*\d|\s\d").any()
 
 
-def _order_rows(
-    sheet: Sheet, target: str, labelled: pl.Series, seeds: pl.Series, selection: Selection
-) -> RowOrder:
-    sorter = RowSorter(
-        sheet=sheet,
-        target=target,
-        labelled=labelled,
-        seeds=seeds,
-        has_lags=bool(selection.lags),
-        has_delay=bool(selection.delay),
-    )
+def _order_rows(sorter: RowSorter, selection: Selection) -> RowOrder:
     if selection.time == (FILE_ORDER,):
         return sorter.in_file_order()
-    reader = TimeReader(sheet, labelled, selection.conventions)
+    reader = TimeReader(sorter.sheet, sorter.labelled, selection.conventions)
     return sorter.by_columns(reader, selection.time) if selection.time else sorter.by_dates(reader)
+
+
+def _sorted_share(table: TableSource, sorter: RowSorter, conventions: ParseOptions) -> float:
+    """Return the share of rows that are sorted by the target. A series may well rise, and has 0."""
+    if table.time or table.lags or not (share := sorted_share(table.frame[:, -1])):
+        return 0.0
+    reader = TimeReader(sorter.sheet, sorter.labelled, conventions)
+    return 0.0 if sorter.has_dates_in_order(reader) else share
 
 
 def _check_date_format(sheet: Sheet, target: str, conventions: ParseOptions) -> None:

@@ -10,6 +10,7 @@ import polars as pl
 
 from streams.errors import InputError
 from streams.groups import Groups
+from streams.leaks import sorted_share
 from streams.stream import Ints, Stream
 from streams.table import TableSource
 
@@ -59,7 +60,12 @@ def load_recorded(folder: Path, name: str) -> RecordedSource:
             "so they may have fewer examples than its learners had."
         )
     return RecordedSource(
-        name, rows.drop(*KEYS, GROUP), tuple(notes), groups=groups, steps=rows[step].to_numpy()
+        name,
+        rows.drop(*KEYS, GROUP),
+        tuple(notes),
+        groups=groups,
+        steps=rows[step].to_numpy(),
+        sorted_share=0.0 if pl.Datetime in rows.dtypes else sorted_share(rows[TARGET]),
     )
 
 

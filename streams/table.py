@@ -11,6 +11,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from streams.groups import Groups
+from streams.numbers import DecimalMark
 from streams.stream import Floats, Ints, Stream, feature_names
 from streams.time_columns import MICROSECONDS_PER_DAY, MICROSECONDS_PER_HOUR
 from streams.time_order import TimeOrder
@@ -50,6 +51,10 @@ class TableSource:
     lags: tuple[str, ...] = ()
     """These are the names of the columns of lagged targets."""
     filled_lags: int = 0
+    decimal_mark: DecimalMark | None = None
+    """This is the mark that the table's numbers were found to have, if they show one."""
+    sorted_share: float = 0.0
+    """This is the share of the rows that are sorted by the target, or 0 in a dated series."""
     is_table = True
 
     @cached_property
@@ -96,11 +101,15 @@ class TableSource:
 
         In the copy for size n, missing values are filled in from the first n examples only.
         """
-        order = np.random.RandomState(seed).permutation(self.size)
-        examples, held_out = order[: sizes[-1]], order[::-1][:queries]
+        examples, held_out = self._split_rows(seed, sizes[-1], queries)
         rows = np.concatenate([examples, np.tile(held_out, len(sizes))])
         seen = np.concatenate([np.arange(len(examples)), np.repeat(sizes, len(held_out))])
         return self.stream_of(seed, rows, seen=seen)
+
+    def _split_rows(self, seed: int, examples: int, queries: int) -> tuple[Ints, Ints]:
+        """Return the rows of a seed's examples, and those of its held-out queries."""
+        order = np.random.RandomState(seed).permutation(self.size)
+        return order[:examples], order[::-1][:queries]
 
     def split(self, seed: int, rows: int) -> Stream:
         return self.with_queries(seed, rows, 1)

@@ -146,7 +146,7 @@ class TimeReader:
 
     def _parse(self, cells: pl.Series) -> pl.Series:
         sheet = self._sheet.with_frame(cells.to_frame())
-        return parse_columns(sheet, self._conventions, numeric=[]).to_series()
+        return parse_columns(sheet, self._conventions, numeric=[]).frame.to_series()
 
 
 def _numbers_as_dates(numbers: pl.Series) -> pl.Series:

@@ -76,16 +76,7 @@ class RowSorter:
         has_dates = bool(columns)
         if self.has_lags and not has_dates:
             columns = reader.period_columns(besides=self.target, seeds=self.seeds)
-        found: dict[Direction, list[Times]] = defaultdict(list)
-        errors = {}
-        for column in columns:
-            try:
-                times = reader.read([column])
-            except InputError as error:
-                errors[column] = error
-            else:
-                if times.values.dtype != pl.Duration:  # 18.00.00 looks like a date.
-                    found[self._direction(times)].append(times)
+        found, errors = self._read_by_direction(reader, columns)
 
         if found["forwards"] and not self.has_lags:
             has_groups = self.seeds.n_unique() > 1  # Their intervals depend on the times.
@@ -109,6 +100,27 @@ class RowSorter:
             f"give {setting('time')}."
         )
         return self.in_file_order(note) if self.has_lags else self.in_file_order()
+
+    def has_dates_in_order(self, reader: TimeReader) -> bool:
+        """Return True if the dates in some column, which need not be a feature, run one way."""
+        found, _ = self._read_by_direction(reader, reader.date_columns(besides=self.target))
+        return bool(found["forwards"] or found["backwards"])
+
+    def _read_by_direction(
+        self, reader: TimeReader, columns: Sequence[str]
+    ) -> tuple[dict[Direction, list[Times]], dict[str, InputError]]:
+        """Return these columns' times by the way that they run, and the errors of the others."""
+        found: dict[Direction, list[Times]] = defaultdict(list)
+        errors = {}
+        for column in columns:
+            try:
+                times = reader.read([column])
+            except InputError as error:
+                errors[column] = error
+            else:
+                if times.values.dtype != pl.Duration:  # 18.00.00 looks like a date.
+                    found[self._direction(times)].append(times)
+        return found, errors
 
     def _rows(self, **columns: pl.Series) -> pl.DataFrame:
         rows = pl.DataFrame({"seed": self.seeds, "labelled": self.labelled, **columns})

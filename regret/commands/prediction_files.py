@@ -85,7 +85,7 @@ def _read_rows(path: Path, features: Sequence[str]) -> pl.DataFrame:
     sheet = replace(sheet, frame=sheet.frame.drop("samples", strict=False))
     numeric = [name for name in sheet.frame.columns if name in _SPELLINGS and name not in _TEXT]
     check_no_total_row(sheet)
-    rows = parse_columns(sheet, ParseOptions(categorical=_TEXT), numeric, limit=float("inf"))
+    rows, _ = parse_columns(sheet, ParseOptions(categorical=_TEXT), numeric, limit=float("inf"))
     rows = rows.with_columns(file_row=sheet.row_numbers)
     if samples is not None:
         rows = _with_samples(rows, samples, path)

@@ -78,10 +78,6 @@ def describe_table(table: TableSource, *, is_shuffled: bool) -> TableFacts:
     """Return what a table holds, with anything in it that gives its target away."""
     frame, time, groups = table.frame, table.time, table.groups
     target, features = frame[:, -1], table.features.drop(time.columns if time else (), strict=False)
-    # A series may well rise for a long time.
-    is_series = bool(time or table.lags) or any(
-        cells.dtype == pl.Datetime and cells.is_sorted() for cells in features
-    )
     return TableFacts(
         rows=frame.height,
         target=target.name,
@@ -97,7 +93,7 @@ def describe_table(table: TableSource, *, is_shuffled: bool) -> TableFacts:
         groups=dict(groups.names) if groups else {},
         leaking_features=leaks.leaking_features(features, target),
         row_counters=leaks.row_counters(features),
-        sorted_share=0.0 if is_shuffled or is_series else leaks.sorted_share(target),
+        sorted_share=0.0 if is_shuffled else table.sorted_share,
         target_places=decimal_places(target),
     )
 

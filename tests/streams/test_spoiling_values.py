@@ -107,6 +107,14 @@ def test_rows_sorted_by_the_target_are_recorded_unless_they_are_a_series_or_shuf
     assert describe_table(table(in_part), is_shuffled=True).sorted_share == 0
 
 
+@pytest.mark.parametrize("time", [(), ("none",)])
+def test_a_rising_series_is_not_called_sorted_when_its_dates_are_no_feature(time):
+    rising = CLEAN.sort("y").with_columns(date=days(60))
+    assert facts_of(rising, exclude=["date"], time=time).sorted_share == 0
+    undated = rising.with_columns(pl.col("date").shuffle(seed=0))
+    assert facts_of(undated, exclude=["date"], time=time).sorted_share == 1
+
+
 def test_na_can_be_a_real_category_while_it_stays_a_gap_among_numbers():
     data = {"region": ["NA", "AS", "", "NA"], "x": ["1", "NA", "2", "3"], "y": [1, 2, 3, 4]}
     frame = table(data, conventions={"real": ("NA",)}).frame

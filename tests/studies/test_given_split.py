@@ -164,3 +164,33 @@ def test_the_examples_settle_a_decimal_mark_even_if_another_column_has_another_t
     settings = regret.Compare(data=data, test=test, target="y", examples=10, learners="last")
     (case,) = settings.plan().cases
     assert case.stream.X[-2:, 0].tolist() == [1250, 1750]
+
+
+@pytest.mark.parametrize(
+    ("examples", "test", "expected"),
+    [
+        (["1.0", "2.0"], ["2", "1"], [[0, 1], [1, 0]]),
+        (["1", "2.5"], ["2.50", "3"], [[0, 1], [0, 0]]),
+        (["1.1", "2"], ["1.10", "1.1"], [[0, 0], [1, 0]]),
+        (["01", "1"], ["1.0", "01"], [[0, 0], [1, 0]]),
+        (["90071992547409921", "2"], ["90071992547409922", "2"], [[0, 0], [0, 1]]),
+    ],
+    ids=["whole", "padded", "test has both", "examples have both", "long codes"],
+)
+def test_a_category_is_the_same_if_each_table_writes_its_number_in_one_way(
+    examples, test, expected
+):
+    files = (pl.DataFrame({"k": each, "y": [1, 2]}).write_csv() for each in (examples, test))
+    assert queries_of(*files, categorical="k")[2] == expected
+
+
+def test_a_category_is_the_same_as_a_float_and_as_an_integer():
+    data, test = {"k": [1.0, 2.0], "y": [1, 2]}, {"k": [2, 1], "y": [1, 2]}
+    settings = regret.Compare(data=data, test=test, target="y", categorical="k", learners="last")
+    assert settings.plan().cases[0].stream.X[-2:].tolist() == [[0, 1], [1, 0]]
+
+
+def test_the_examples_settle_no_decimal_mark_of_a_file_with_another_separator():
+    assert queries_of("x;y\n1,5;1\n2,5;2\n", "x,y\n1.250,3\n2.500,4\n")[2] == [[1.25], [2.5]]
+    with pytest.raises(regret.InputError, match="decimal mark or a thousands mark"):
+        queries_of("x,y\n1.5,1\n2.5,2\n", "x;y\n1,250;3\n2,500;4\n")
