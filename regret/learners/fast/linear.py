@@ -3,9 +3,13 @@
 Givens rotations add one example at a time to the triangular factor [R z] of the centred data,
 which stays accurate however badly the columns are scaled. A run that starts in mid-stream replays
 the same rotations, so its results do not depend on where it starts, even in the last bit.
+
+A window that has moved is factorised anew, because removing a row is not stable. To make that
+quick, fixed blocks of rows are factorised once, and each window merges those that it contains.
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,6 +24,20 @@ from streams.stream import Floats, Ints
 _MAX_RELATIVE_ERROR = 5e-8
 # With more columns than this and few examples, a refit is faster: it factorises a smaller matrix.
 _MAX_NARROW_COLUMNS = 40
+# A block has this many rows for each column, so that its factor is much smaller than its examples.
+_BLOCK_ROWS_PER_COLUMN = 16
+_COUNT, _Y_MEAN, _Y_SQUARES, _X_SQUARES = range(4)
+
+
+class _Summary(NamedTuple):
+    """All that a linear model needs to know of some examples. The target is the last column."""
+
+    R: Floats
+    """The triangular factor of the examples less their `mean`."""
+    mean: Floats
+    """The mean of each column, or zeros for a model with no intercept."""
+    totals: Floats
+    """The count, the targets' mean and sum of squared deviations, and the features' squares."""
 
 
 def least_squares(X: Floats, y: Floats, questions: Questions, tol: float) -> Floats:
@@ -75,36 +93,28 @@ def _predict_by_qr_updates(
     """
     d = X.shape[1]
     answers = np.empty((len(rows), count))
-    R, W = np.empty((d + 1, d + 1)), np.empty((d, d))
-    mean, new = np.empty(d + 1), np.empty(d + 1)
+    R, mean, totals = np.zeros((d + 1, d + 1)), np.zeros(d + 1), np.zeros(4)
+    history, W, new = _Summary(R, mean, totals), np.empty((d, d)), np.empty(d + 1)
     beta, gamma, q, u, v = np.empty(d), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
-    start, n = -1, 0
-    y_mean = y_squares = x_squares = 0.0
+    most = len(y) // (_BLOCK_ROWS_PER_COLUMN * (d + 1))
+    blocks = _Summary(np.zeros((most, d + 1, d + 1)), np.zeros((most, d + 1)), np.zeros((most, 4)))
+    row = starts[0]
     for i in range(len(rows)):
-        if starts[i] != start:
-            start, n = starts[i], 0
-            y_mean = y_squares = x_squares = 0.0
+        if i == 0 or starts[i - 1] > 0 or starts[i] > 0:  # Otherwise the history has only grown.
+            row = starts[i]
             R.fill(0.0)
             mean.fill(0.0)
+            totals.fill(0.0)
             for j in range(d):
                 R[j, j] = math.sqrt(alpha)
-        while start + n < stops[i]:
-            shrink = math.sqrt(n / (n + 1)) if intercept else 1.0
-            for j in range(d + 1):
-                value = X[start + n, j] if j < d else y[start + n]
-                new[j] = (value - mean[j]) * shrink
-                if intercept:
-                    mean[j] += (value - mean[j]) / (n + 1)
-                if j < d:
-                    x_squares += value * value
-            _add_row(R, new)
-            deviation = y[start + n] - y_mean
-            n += 1
-            y_mean += deviation / n
-            y_squares += deviation * deviation * (n - 1) / n
+        if starts[i] > 0:
+            _add_window(history, blocks, X, y, row, stops[i], new, intercept)
+        else:
+            _add_examples(history, X, y, row, stops[i], new, intercept)
+        row = stops[i]
 
         # Rounding errors scale with the data as it was before centring.
-        size = math.sqrt(x_squares)
+        n, size = stops[i] - starts[i], math.sqrt(totals[_X_SQUARES])
         if n == 1 and intercept:
             W.fill(0.0)
             rank = 0
@@ -132,10 +142,77 @@ def _predict_by_qr_updates(
                 for j in range(d):
                     q[j] -= v[j]
                 error += size * _norm(q) * _norm(gamma)
-            scale = max(math.sqrt(y_squares / n), abs(prediction))
+            scale = max(math.sqrt(totals[_Y_SQUARES] / n), abs(prediction))
             is_accurate = rank >= 0 and EPS * error <= _MAX_RELATIVE_ERROR * scale
             answers[i, k] = prediction if is_accurate else np.nan
     return answers
+
+
+@subroutine
+def _add_examples(
+    summary: _Summary, X: Floats, y: Floats, start: int, stop: int, new: Floats, intercept: bool
+) -> None:
+    """Add the examples `start:stop` to a summary, one by one. `new` is scratch space for a row."""
+    for i in range(start, stop):
+        for j in range(X.shape[1]):
+            new[j] = X[i, j]
+            summary.totals[_X_SQUARES] += X[i, j] * X[i, j]
+        new[-1] = y[i]
+        _add_copies(summary, new, y[i], 1.0, intercept)
+
+
+@subroutine
+def _add_window(
+    summary: _Summary,
+    blocks: _Summary,
+    X: Floats,
+    y: Floats,
+    start: int,
+    stop: int,
+    new: Floats,
+    intercept: bool,
+) -> None:
+    """Add the examples `start:stop` to a summary, by whole blocks where possible.
+
+    `blocks` stacks the summaries of all the stream's blocks, which are filled in on first use.
+    """
+    size = _BLOCK_ROWS_PER_COLUMN * len(new)
+    for b in range(start // size, (stop - 1) // size + 1):
+        first, end = max(b * size, start), min((b + 1) * size, stop)
+        if end - first < size:
+            _add_examples(summary, X, y, first, end, new, intercept)
+            continue
+        block = _Summary(blocks.R[b], blocks.mean[b], blocks.totals[b])
+        if block.totals[_COUNT] == 0:
+            _add_examples(block, X, y, first, end, new, intercept)
+        # A block amounts to its spread around its mean, and so many copies of that mean.
+        for i in range(len(new)):
+            for j in range(len(new)):
+                new[j] = block.R[i, j]
+            _add_row(summary.R, new)
+        summary.totals[_X_SQUARES] += block.totals[_X_SQUARES]
+        summary.totals[_Y_SQUARES] += block.totals[_Y_SQUARES]
+        for j in range(len(new)):
+            new[j] = block.mean[j]
+        _add_copies(summary, new, block.totals[_Y_MEAN], block.totals[_COUNT], intercept)
+
+
+@subroutine
+def _add_copies(summary: _Summary, new: Floats, y: float, copies: float, intercept: bool) -> None:
+    """Add equal examples to a summary, by Welford's update. The row `new` is modified."""
+    totals = summary.totals
+    n = totals[_COUNT] + copies
+    weight = totals[_COUNT] * copies / n
+    if intercept:
+        for j in range(len(new)):
+            deviation = new[j] - summary.mean[j]
+            summary.mean[j] += deviation / (n / copies)
+            new[j] = deviation * math.sqrt(weight)
+    _add_row(summary.R, new)
+    deviation = y - totals[_Y_MEAN]
+    totals[_COUNT] = n
+    totals[_Y_MEAN] += deviation / (n / copies)
+    totals[_Y_SQUARES] += deviation * deviation * weight
 
 
 @subroutine
