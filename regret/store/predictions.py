@@ -4,6 +4,8 @@ import zlib
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
+from operator import itemgetter
 from typing import Literal
 
 import numpy as np
@@ -64,14 +66,28 @@ class Predictions:
         return {form for (form,) in rows}.union(*(other.forms(learner) for other in self._reused))
 
     def get(
-        self, learner: str, case: Case, form: Form = "point", *, stream_key: bytes = b""
-    ) -> Answers:
-        """Look up a learner's stored answers to a case's questions.
+        self,
+        learner: str,
+        cases: Sequence[Case],
+        form: Form = "point",
+        *,
+        stream_keys: Sequence[bytes] = (),
+    ) -> list[Answers]:
+        """Look up a learner's stored answers to each case's questions.
 
-        `stream_key` defaults to the case's own. Answers that are found only in a reused store are
-        copied into this one.
+        `stream_keys` default to the cases' own. Consecutive cases with the same key, such as the
+        probes of one table, share one read.
         """
-        stream_key = stream_key or case.stream_key
+        keyed = zip(stream_keys or [case.stream_key for case in cases], cases, strict=True)
+        answers = []
+        for stream_key, group in groupby(keyed, key=itemgetter(0)):
+            its_cases = [case for _, case in group]
+            blocks = self._all_blocks(learner, its_cases[0], form, stream_key)
+            answers += [_look_up(case, blocks, form) for case in its_cases]
+        return answers
+
+    def _all_blocks(self, learner: str, case: Case, form: Form, stream_key: bytes) -> list[Block]:
+        """Return a learner's answers on one stream, after copying those of reused stores here."""
         blocks = list(self._read_blocks(learner, case, form, stream_key))
         for other in self._reused:
             for block in other._read_blocks(learner, case, form, stream_key):
@@ -80,16 +96,7 @@ class Predictions:
                 new_block = Block(stream_key, block.keys[is_new], block.values[is_new], form)
                 blocks.append(new_block)
                 self.add(learner, [new_block])
-        width = max((block.values.shape[2] for block in blocks), default=1)
-        values = np.full((len(case.questions), case.questions.count, width), np.nan)
-        found = np.zeros(len(values), dtype=bool)
-        for block in blocks:
-            if len(block.keys):
-                nearest = np.searchsorted(block.keys, case.keys).clip(max=len(block.keys) - 1)
-                matches = block.keys[nearest] == case.keys
-                values[matches, :, : block.values.shape[2]] = block.values[nearest[matches]]
-                found |= matches
-        return Answers(values[..., 0] if form == "point" else values, found)
+        return blocks
 
     def _read_blocks(
         self, learner: str, case: Case, form: Form, stream_key: bytes
@@ -104,8 +111,8 @@ class Predictions:
             by_width[width].append(self._database.decompress(data))
         for width, parts in sorted(by_width.items()):
             rows = np.frombuffer(b"".join(parts), _row_dtype(case.questions.count, width))
-            rows = rows[rows["key"].argsort(kind="stable")]
-            yield Block(stream_key, rows["key"], rows["values"], form)
+            order = rows["key"].argsort(kind="stable")
+            yield Block(stream_key, rows["key"][order], rows["values"][order], form)
 
     def add(self, learner: str, blocks: Iterable[Block]) -> None:
         """Store blocks of a learner's answers, in one transaction."""
@@ -134,6 +141,20 @@ class Predictions:
         """Copy into `other` the answers that were added to this store since it was opened."""
         rows = self._database.read("SELECT * FROM predictions WHERE rowid > ?", self._last_old_row)
         other._database.write_many("INSERT INTO predictions VALUES (?, ?, ?, ?, ?)", rows)
+
+
+def _look_up(case: Case, blocks: Sequence[Block], form: Form) -> Answers:
+    """Return the answers to a case's questions that are in these blocks, which are sorted."""
+    width = max((block.values.shape[2] for block in blocks), default=1)
+    values = np.full((len(case.questions), case.questions.count, width), np.nan)
+    found = np.zeros(len(values), dtype=bool)
+    for block in blocks:
+        if len(block.keys):
+            nearest = np.searchsorted(block.keys, case.keys).clip(max=len(block.keys) - 1)
+            matches = block.keys[nearest] == case.keys
+            values[matches, :, : block.values.shape[2]] = block.values[nearest[matches]]
+            found |= matches
+    return Answers(values[..., 0] if form == "point" else values, found)
 
 
 def _row_dtype(count: int, width: int) -> np.dtype[np.void]:

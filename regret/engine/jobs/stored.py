@@ -110,10 +110,8 @@ class StoredAnswers:
 
     def _load(self, form: Form) -> list[Answers]:
         """Read one form of each case's answers from the store."""
-        return [
-            self._store.predictions.get(self.key, case, form, stream_key=stream_key)
-            for case, stream_key in zip(self.cases, self._stream_keys, strict=True)
-        ]
+        predictions = self._store.predictions
+        return predictions.get(self.key, self.cases, form, stream_keys=self._stream_keys)
 
     @property
     def unfitted_counts(self) -> list[int]:

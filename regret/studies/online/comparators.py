@@ -172,7 +172,7 @@ class ComparatorSearch:
         Return None if any fold lacks them.
         """
         key, store = self._stored_own[name], self._resources.store
-        stored = [store.predictions.get(key, fold.case) for fold in folds]
+        stored = store.predictions.get(key, [fold.case for fold in folds])
         if not all(answers.found.all() for answers in stored):
             return None
         predictions = [answers.values[0] for answers in stored]
