@@ -162,7 +162,7 @@ class Estimator(Learner):
         if _predicts_std(self.estimator):
             return "with its standard deviation"
         if stream.is_table and least_squares.is_plain_least_squares(self.estimator):
-            return "in any units"
+            return least_squares.TABLE_VARIANT
         return ""
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from regret.learners import catalog
 from regret.learners.base import Learner
 from regret.learners.fingerprint import fingerprint, numeric_versions
+from regret.learners.least_squares import TABLE_VARIANT
 from streams.stream import Stream
 
 
@@ -35,8 +36,8 @@ class LazyEstimator(Learner):
         return fingerprint((self.name, _source_hash(), numeric_versions(), sys.version))
 
     def variant(self, stream: Stream) -> str:
-        # A catalog estimator has a variant only on tables, so other streams need not build it.
-        return self.built.variant(stream) if stream.is_table else ""
+        """Return what the built learner would, without building it."""
+        return TABLE_VARIANT if stream.is_table and self.name in ("linear", "poly") else ""
 
 
 def lazy_learner(name: str) -> Learner:

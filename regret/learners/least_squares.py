@@ -14,6 +14,8 @@ from streams.stream import Floats
 
 TOLERANCE = 1e-10
 """This replaces scikit-learn's default, 1e-6, which drops real directions of polynomials."""
+TABLE_VARIANT = "in any units"
+"""This is part of the stored keys of rescaled least squares on a table, so it must not change."""
 
 
 def is_plain_least_squares(model: Any) -> bool:

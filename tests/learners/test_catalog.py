@@ -9,6 +9,7 @@ from sklearn.neighbors import KNeighborsRegressor
 
 import regret
 from regret.learners import catalog
+from regret.learners.lazy import lazy_learner
 from regret.questions import Case, Questions
 from streams.synthetic import Synthetic
 from tests.conftest import predictions, study
@@ -50,3 +51,14 @@ def test_the_random_learner_draws_independently_from_the_targets_seen():
     assert shares.max() < 1
     assert shares.mean() == pytest.approx(0.5, abs=0.03)
     assert abs(np.corrcoef(shares[1:], shares[:-1])[0, 1]) < 0.1
+
+
+def test_a_lazy_estimator_has_the_built_ones_variant_without_being_built():
+    function = Synthetic("friedman1").online(1, 3)
+    table = replace(function, rows=np.arange(3))
+    assert table.is_table
+    for name in catalog.CATALOG:
+        lazy, built = lazy_learner(name), catalog.build(name)
+        assert lazy.variant(function) == built.variant(function), name
+        assert lazy.variant(table) == built.variant(table), name
+        assert "built" not in vars(lazy)
