@@ -20,13 +20,12 @@ import regret
 from regret.api import STUDY_TYPES
 from regret.cli.commands import regret as cli
 from regret.cli.examples import EXAMPLES
-from regret.cli.options import SectionedOption
-from regret.config.base import BASICS, HELP_SECTIONS, PARAMETERS, Settings, describe_field
+from regret.cli.options import FROM_PYTHON, place_of, sorted_options
+from regret.config.base import HELP_SECTIONS, PARAMETERS, Settings, describe_field
 
 DOCS = Path(__file__).parent.parent / "docs"
 NOTICE = "<!-- Written by tools/generate_reference.py. To change this page, edit the code. -->"
 STUDIES = [study.command for study in STUDY_TYPES]
-FROM_PYTHON = " From Python, "
 
 OPTIONS_INTRODUCTION = """\
 # Commands and options
@@ -83,10 +82,8 @@ def fields_of(command: str) -> dict[str, FieldInfo]:
 
 def options_of(command: str) -> list[tuple[str, str]]:
     """Return the section and the list item of each of a command's options, as `--help` has them."""
-    options = [each for each in cli.commands[command].params if isinstance(each, click.Option)]
-    options.sort(key=lambda each: each.place.position if isinstance(each, SectionedOption) else 100)
     items = []
-    for option in options:
+    for option in sorted_options(cli.commands[command].params):
         usage = option.opts[0] if option.is_flag else f"{option.opts[0]} {option.metavar}"
         item = f"- **`{usage}`**"
         if field := fields_of(command).get(option.name or ""):
@@ -96,9 +93,7 @@ def options_of(command: str) -> list[tuple[str, str]]:
             )
         else:
             item += f". {option.help}"
-        items.append(
-            (option.place.section if isinstance(option, SectionedOption) else BASICS, item)
-        )
+        items.append((place_of(option).section, item))
     return items
 
 

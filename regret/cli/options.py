@@ -13,6 +13,9 @@ from regret.cli.examples import EXAMPLES
 from regret.config.base import HELP_SECTIONS, PARAMETERS, Flag, Settings, describe_field
 from streams.errors import InputError, flag
 
+FROM_PYTHON = " From Python, "
+"""From these words on, a field's help is left out of `--help`."""
+
 
 class SectionedOption(click.Option):
     """An option that knows its place in `--help`."""
@@ -26,21 +29,28 @@ class SectionedCommand(click.Command):
     """A command whose `--help` shows examples, and then its options under headings."""
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        def place(parameter: click.Parameter) -> Flag:
-            return parameter.place if isinstance(parameter, SectionedOption) else Flag()
-
         if examples := EXAMPLES.get(self.name or ""):
             with formatter.section("Examples"):
                 for purpose, line in examples.items():
                     formatter.write_text(purpose)
                     formatter.write(f"    {line}\n")  # Not wrapped, so that it can be copied.
-        options = [each for each in self.get_params(ctx) if isinstance(each, click.Option)]
-        options.sort(key=lambda each: place(each).position)
+        options = sorted_options(self.get_params(ctx))
         for section in HELP_SECTIONS:
-            rows = [p.get_help_record(ctx) for p in options if place(p).section == section]
+            rows = [p.get_help_record(ctx) for p in options if place_of(p).section == section]
             if shown := [row for row in rows if row]:
                 with formatter.section(section):
                     formatter.write_dl(shown, col_max=24)
+
+
+def place_of(option: click.Option) -> Flag:
+    """Return an option's section and position in `--help`."""
+    return option.place if isinstance(option, SectionedOption) else Flag()
+
+
+def sorted_options(parameters: Iterable[click.Parameter]) -> list[click.Option]:
+    """Return the options among these parameters, in the order of their positions in `--help`."""
+    options = [each for each in parameters if isinstance(each, click.Option)]
+    return sorted(options, key=lambda each: place_of(each).position)
 
 
 def summary(settings_type: type[Settings]) -> str:
@@ -64,7 +74,7 @@ def _flag_of(field: FieldInfo) -> Flag:
 
 def _help(field: FieldInfo, options: Container[str]) -> str:
     """Return a field's help without what is only for Python, and with `options` named as flags."""
-    text = describe_field(field).partition(" From Python, ")[0]
+    text = describe_field(field).partition(FROM_PYTHON)[0]
     text = re.sub(r"`(\w+)`", lambda word: flag(word[1]) if word[1] in options else word[0], text)
     return f"{text} You can repeat this option." if _flag_of(field).form == "repeated" else text
 

@@ -122,7 +122,7 @@ def load_status(folder: str | os.PathLike[str]) -> Status:
         runs, balances = store.manifest.runs(), store.ledger.balances()
     learners = []
     if runs:
-        for progress in runs[-1].tallies:
+        for progress in runs[-1].jobs:
             name = progress.learner
             if progress.purpose:
                 name += f" ({progress.purpose})"

@@ -48,7 +48,7 @@ class ListedRun:
     started: float | None
     updated: float | None
     """The time of the last update, in seconds since 1970. Runs from format 1 have no times."""
-    tallies: list[JobProgress]
+    jobs: list[JobProgress]
     """The progress of each of the run's jobs."""
 
 
@@ -71,13 +71,13 @@ class Manifest:
     def update(
         self,
         run: int,
-        tallies: Iterable[JobProgress],
+        jobs: Iterable[JobProgress],
         *,
         outcome: str | None = None,
         error: str = "",
     ) -> None:
         """Replace a run's saved progress. Give `outcome` only when the run has ended."""
-        rows = [(run, t.learner, t.purpose, t.done, t.left, printable(t.why)) for t in tallies]
+        rows = [(run, j.learner, j.purpose, j.done, j.left, printable(j.why)) for j in jobs]
         with self._database.transaction():
             self._database.write("DELETE FROM progress WHERE run = ?", run)
             self._database.write_many("INSERT INTO progress VALUES (?, ?, ?, ?, ?, ?)", rows)
@@ -99,7 +99,7 @@ class Manifest:
                 error=error,
                 started=started,
                 updated=updated,
-                tallies=[JobProgress(*row) for row in self._database.read(query, run)],
+                jobs=[JobProgress(*row) for row in self._database.read(query, run)],
             )
             for run, command, study, process, started, updated, outcome, error in runs
         ]
