@@ -25,8 +25,9 @@ from regret.llm.prompts.turns import as_messages
 from regret.questions import Case
 from regret.store import read_store
 from regret.studies.catalog import STUDIES
-from regret.studies.datasets import dataset_specs, for_rereading, identity_of, load_sources
+from regret.studies.datasets import dataset_specs, identity_of, load_sources
 from regret.studies.plan import with_defaults
+from regret.studies.rereading import for_rereading
 from streams.errors import InputError, cannot_write, setting
 
 

@@ -10,7 +10,7 @@ from analysis.run_data import RunData
 from analysis.stats.log_scoring import cell_widths, is_point, with_earlier_errors
 from analysis.stats.probes import WHOLE_STREAM
 from analysis.stats.steps import EARLIER_ERRORS, QUESTION, join_on_question, partition
-from regret.config.models import as_conformal
+from regret.config.model_checks import as_conformal
 from streams.errors import InputError, setting
 
 _MIN_SHARE_AT_LAST_PLACE = 0.25

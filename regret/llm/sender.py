@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from regret.config.models import as_conformal
+from regret.config.model_checks import as_conformal
 from regret.llm.cache import requests_to_compare
 from regret.llm.client import OutgoingRequest
 from regret.llm.errors import CannotScoreError, ContextLengthError, FatalError, RejectedError

@@ -28,7 +28,7 @@ from regret.config.study import StudySettings
 from regret.config.study_file import PYTHON_ONLY, as_saved, data_path
 from regret.learners import catalog
 from regret.llm.learner import LLMLearner
-from regret.studies.datasets import PAPER_DECIMALS
+from regret.studies.datasets import synthetic_decimals
 from streams import DIABETES, RECORDED, leaks
 from streams.catalog import CATALOG, GROUPS
 from streams.families import FAMILIES
@@ -64,7 +64,7 @@ def describe_dataset(
     info = replace(
         info,
         params=_for_display(spec.params),
-        decimals=PAPER_DECIMALS if settings.decimals is None else settings.decimals,
+        decimals=synthetic_decimals(settings),
         added_noise=settings.noise,
     )
     if spec.use in CATALOG:
@@ -141,6 +141,7 @@ def describe_model(learner: LLMLearner, versions: Versions) -> LearnerInfo:
         temperature=temperature,
         extra_fields=_for_display(masked(llm.further_fields)),
         samples=llm.samples,
+        is_scored=learner.is_scored,
         hides_column_names=learner.anonymous,
         prompt=PromptInfo(
             name=prompt.name,

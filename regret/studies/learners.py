@@ -4,7 +4,8 @@ from dataclasses import dataclass, replace
 
 from analysis.facts import LearnerInfo, Versions
 from analysis.losses import LOSSES
-from regret.config.models import check_model, for_scoring, models_with_prompts
+from regret.config.model_checks import check_model, for_scoring
+from regret.config.models import models_with_prompts
 from regret.config.providers import PROVIDERS
 from regret.config.specs import LearnerSpec, expand_groups, first_duplicate
 from regret.config.study import MAX_STEPS, StudySettings
@@ -101,8 +102,6 @@ def model_entries(settings: StudySettings, versions: Versions) -> list[LearnerEn
         if LOSSES[settings.loss].is_code_length and learner.name not in conformal_bases:
             learner = replace(learner, llm=for_scoring(model, prompt, learner.name), is_scored=True)
         info = describe_model(learner, versions)
-        assert info.model
-        info = replace(info, model=replace(info.model, is_scored=learner.is_scored))
         entries.append(LearnerEntry(name=learner.name, learner=learner, job_type=LLMJob, info=info))
     return entries
 

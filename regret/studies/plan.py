@@ -26,6 +26,7 @@ from regret.store.saved_run import SavedRun
 from regret.studies import datasets
 from regret.studies.describe import describe_dataset, describe_table
 from regret.studies.learners import Learners, expand_learners, resolve_learners
+from regret.studies.rereading import without_unused_columns, without_unused_test_columns
 from streams import catalog
 from streams.errors import InputError, setting
 from streams.stream import Source
@@ -81,9 +82,9 @@ def make_plan(
     if not any(name in ("poly", "conformal:poly") for name in named):
         settings, learners = _without_costly_poly(settings, learners, cases, versions, notes)
     if has_data_in_memory(settings) and isinstance(sources[-1], TableSource):
-        settings = datasets.without_unused_columns(settings, sources[-1])
+        settings = without_unused_columns(settings, sources[-1])
     if has_data_in_memory(settings, "test") and isinstance(sources[-1], TableSource):
-        settings = datasets.without_unused_test_columns(settings, sources[-1])
+        settings = without_unused_test_columns(settings, sources[-1])
     last_cases = {case.stream.dataset: case for case in cases}
     for entry in learners.entries:
         for case in last_cases.values() if entry.job_type is RefitJob else ():

@@ -17,9 +17,10 @@ from regret.engine.jobs.base import AnyEntry
 from regret.learners import catalog
 from regret.questions import Case
 from regret.studies.catalog import STUDIES
-from regret.studies.datasets import dataset_specs, for_rereading, identity_of, load_source
+from regret.studies.datasets import dataset_specs, identity_of, load_source
 from regret.studies.learners import is_derived, learner_entry, model_entries
 from regret.studies.online.study import cases_on
+from regret.studies.rereading import for_rereading
 from streams import DIABETES, RECORDED
 from streams.catalog import CATALOG
 from streams.errors import InputError, setting
