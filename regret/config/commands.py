@@ -59,8 +59,8 @@ class ImportSettings(Settings):
     models: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,
         description=(
-            "Import only these learners from the file. The default is all of them, except "
-            "learners in the paper's release that Regret has built in."
+            "Import only these learners from the file. The default is all of them. If the file "
+            "is from the paper's release, the default leaves out Regret's built-in learners."
         ),
     )
     features: Annotated[Names, Flag("A,B", "list")] = Field(
@@ -121,7 +121,7 @@ class VerifySettings(Settings):
     refits: int = Field(
         default=10,
         ge=1,
-        description="Refit this many steps of each learner, and the same number of its probes.",
+        description="Refit this many steps of each learner, and as many of its extra predictions.",
     )
     run_code: bool = Field(
         default=False,

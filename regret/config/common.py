@@ -60,8 +60,8 @@ class CommonOptions(Settings):
         default="absolute",
         description=(
             "Score predictions with this loss. `absolute` and `squared` score a number, and "
-            "`crps` and `log` score a distribution. The default is `absolute`. For `report`, it "
-            "is the run's own setting."
+            "`crps` and `log` score a distribution. The default is `absolute`, but `report` "
+            "keeps the run's loss."
         ),
     )
     on_invalid: Annotated[Literal["average", "drop-run"], Flag(section=SCORING)] = Field(
@@ -69,7 +69,7 @@ class CommonOptions(Settings):
         description=(
             "Choose how to score a step that has no usable prediction. `average` predicts the "
             "running mean there, and `drop-run` leaves out all of that learner's steps on that "
-            "seed. The default is `average`. For `report`, it is the run's own setting."
+            "seed. The default is `average`, but `report` keeps the run's choice."
         ),
     )
     contrast: Annotated[
@@ -85,7 +85,7 @@ class CommonOptions(Settings):
         default="page",
         description=(
             "Size the tables and figures for one column of a two-column paper, or for a full "
-            "page. The default is `page`. For `report`, it is the run's own setting."
+            "page. The default is `page`, but `report` keeps the run's width."
         ),
     )
     label: Annotated[

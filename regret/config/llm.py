@@ -79,12 +79,12 @@ class LLMOptions(Settings):
         default=None,
         description="Send an extra header, whose value is read from an environment variable.",
     )
-    afresh: Annotated[str | None, Flag("LABEL", section=MODELS)] = Field(
+    afresh: Annotated[str | None, Flag("TAG", section=MODELS)] = Field(
         default=None,
         min_length=1,
         description=(
             "Ask the model again without reusing earlier replies, and store the new ones under "
-            "this label. Give the same label later to reuse the new replies."
+            "this tag, which is any word. Give the same tag later to reuse the new replies."
         ),
     )
     completions: Annotated[bool, _FLAG] = Field(
@@ -99,8 +99,8 @@ class LLMOptions(Settings):
         min_length=1,
         description=(
             'Run each model with these prompts. "plain" is the prompt of the paper, "named" adds '
-            'the name of the dataset, and "explain" leaves out the instruction. A study file can '
-            "define others."
+            'the name of the dataset, and "explain" lets the model explain its answer. A study '
+            "file can define others."
         ),
     )
     concurrency: Annotated[int, _LIMIT, NEEDS_SERVER] = Field(

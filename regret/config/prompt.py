@@ -83,7 +83,7 @@ class Prompt(Settings):
     order: Literal["stream", "reversed", "shuffled", "sorted", "nearest-last"] = Field(
         default="stream",
         description=(
-            "Show the examples in this order. `sorted` puts the lowest label first, and "
+            "Show the examples in this order. `sorted` puts the lowest target first, and "
             "`nearest-last` ends with the example that is nearest to the query."
         ),
     )
@@ -99,7 +99,7 @@ class Prompt(Settings):
     ] = Field(
         default="true",
         description=(
-            "Show each example with its true label, with another example's label, or with a "
+            "Show each example with its true target, with another example's target, or with a "
             "random one."
         ),
     )

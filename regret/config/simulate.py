@@ -38,12 +38,12 @@ class SimulateSettings(StudySettings):
         default=None,
         description=(
             "Measure regret against this comparator. `hindsight` is the best model fitted to the "
-            "whole stream, and `cross-fitted` is the best on held-out folds. `truth` is the "
-            "function that generated the data. `best-learner` is the run's best learner, and "
-            "`online:NAME` is a learner that you choose. If you name a supervised learner, it is "
-            "fitted to the whole stream. With `none`, only losses are reported. The default is "
-            "`truth` with drift, `cross-fitted` for real or noisy data, and otherwise "
-            "`hindsight`."
+            "whole stream, and `cross-fitted` is the best by cross-validation. `truth` is the "
+            "function that generated the data. `best-learner` is the run's best learner. "
+            "`online:NAME` is the learner NAME, which sees only the past. An estimator's name "
+            "alone is that estimator fitted to the whole stream. With `none`, only losses are "
+            "reported. The default is `truth` with drift, `cross-fitted` for real or noisy data, "
+            "and otherwise `hindsight`."
         ),
     )
     probes: Annotated[int | None, Flag(section=SCORING, position=3)] = Field(

@@ -118,7 +118,8 @@ class StudySettings(LLMOptions, CommonOptions):
     plain: Annotated[bool, Flag(section=RUNNING)] = Field(
         default=False,
         description=(
-            "Turn off the fast paths, and refit each model with scikit-learn at every step."
+            "Refit each model with scikit-learn at every step, instead of using Regret's faster "
+            "code for the same predictions."
         ),
     )
     step_timeout: Annotated[float | None, Flag("SECONDS", section=RUNNING), _NEEDS_LEARNERS] = (

@@ -43,7 +43,7 @@ class ModelIdentity:
             change = f"it was {self.name[:100]!r}, and is now {other.name[:100]!r}"
         raise FatalError(
             f"the model that answers has changed: {change}. Serve the earlier one again, or start "
-            f"a new curve with {setting('afresh', placeholder='LABEL')}. The old replies are kept"
+            f"a new curve with {setting('afresh', placeholder='TAG')}. The old replies are kept"
         )
 
 

@@ -299,7 +299,7 @@ class ParamFallback:
             if new.temperature != base.temperature and has_replies:
                 raise FatalError(
                     f"it no longer takes the temperature that its earlier replies had ({error}). "
-                    f"Start a new curve with {setting('afresh', placeholder='LABEL')}"
+                    f"Start a new curve with {setting('afresh', placeholder='TAG')}"
                 )
             self.change(base, new)
         else:

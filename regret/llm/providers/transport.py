@@ -231,7 +231,7 @@ class Transport:
         if host:
             text += (
                 f"This curve keeps to the host {host}. Give "
-                f"{setting('afresh', placeholder='LABEL')} to start a new curve on another host. "
+                f"{setting('afresh', placeholder='TAG')} to start a new curve on another host. "
             )
         return text
 
