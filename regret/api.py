@@ -106,7 +106,8 @@ class Simulate(SimulateSettings, Study):
 
     At each step, a learner predicts the next target from the earlier examples. Its regret is its
     total loss minus that of a comparator, such as the best model in hindsight. The verdict says
-    whether regret grows linearly or more slowly. The defaults repeat the paper's study.
+    whether regret grows linearly or more slowly. The defaults repeat the study in the paper "From
+    Words to Numbers" (Vacareanu et al., 2024).
 
     >>> Simulate(datasets="friedman1", learners=["linear", "knn_v5"], steps=200).steps
     200

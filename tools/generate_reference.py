@@ -31,8 +31,8 @@ OPTIONS_INTRODUCTION = """\
 # Commands and options
 
 `regret COMMAND --help` shows the same texts. Nearly every option is also a keyword argument in the
-[Python API](api.md) and a key in a [study file](regret.md#study-files). The brackets give its
-Python name, type and default.
+[Python API](api.md) and a key in a [study file](regret.md#study-files). The brackets after an
+option give its Python name, type and default.
 
 ## Shell completion
 
