@@ -128,23 +128,29 @@ class StoredAnswers:
         ]
 
     def add(self, answers: Sequence[AnsweredBatch]) -> None:
-        """Save new answers in memory and in the store. Oversized predictions become NaN."""
+        """Save new answers in memory and in the store. Oversized predictions become NaN.
+
+        A learner that takes its steps in order answers earlier ones again. Those keep their stored
+        answers, which may differ by rounding.
+        """
         blocks = []
         for answered in answers:
             case, questions = answered.batch
-            points = np.where(abs(answered.points) <= MAX_PREDICTION, answered.points, np.nan)
+            is_new = ~self.done[case][questions]
+            questions, points = questions[is_new], answered.points[is_new]
+            points = np.where(abs(points) <= MAX_PREDICTION, points, np.nan)
             self.values[case][questions] = points
-            self.missing -= int(np.count_nonzero(~self.done[case][questions]))
-            self.done[case][questions] = True
             blocks.append(Block(self._stream_keys[case], self.cases[case].keys[questions], points))
             for detail in _DETAILS:
                 by_question = {
                     question: details[detail]
                     for question, details in answered.details.items()
-                    if detail in details
+                    if detail in details and not self.done[case][question]
                 }
                 if by_question:
                     blocks.append(self._add_details(detail, case, by_question))
+            self.done[case][questions] = True
+            self.missing -= len(questions)
         self._store.predictions.add(self.key, blocks)
 
     def _add_details(self, detail: Detail, case: int, by_question: Mapping[int, Floats]) -> Block:
