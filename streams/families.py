@@ -14,6 +14,8 @@ from numpy.random import Generator
 from streams.concepts import Concept
 from streams.stream import Floats, Prior
 
+GP_LIMIT = 5
+"""The features of `gp_rbf` are drawn between this and its negative."""
 _FOURIER_FEATURES = 1024
 """A Gaussian process is drawn as a sum of this many random cosines (Rahimi and Recht, 2007)."""
 
@@ -58,7 +60,7 @@ def gp_rbf(
     phases = rng.uniform(0, 2 * np.pi, _FOURIER_FEATURES)
     weights = scale * math.sqrt(2 / _FOURIER_FEATURES) * rng.standard_normal(_FOURIER_FEATURES)
     return Concept(
-        lambda rng, n: rng.uniform(-5, 5, (n, dimensions)),
+        lambda rng, n: rng.uniform(-GP_LIMIT, GP_LIMIT, (n, dimensions)),
         lambda X: np.cos(X @ frequencies + phases) @ weights,
         noise,
         prior=Prior(scale, length_scale),

@@ -1,7 +1,8 @@
 """The `bayes` learner: the exact posterior under the prior that generated the dataset."""
 
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,10 +11,15 @@ from regret.learners.answers import Answer
 from regret.learners.base import Learner
 from regret.questions import Case
 from streams.errors import InputError
+from streams.families import GP_LIMIT
 from streams.stream import Floats, Prior, Stream
 
 MAX_KERNEL_EXAMPLES = 10_000
 """This limits a Gaussian process, whose memory use is quadratic in the number of examples."""
+_NEGLIGIBLE_DEVIATIONS = 8.6
+"""This many standard deviations from its centre, a bell curve is below rounding error."""
+_MAX_FREQUENCIES = 64
+"""With more sinusoids than this, a Gaussian process is quicker to compute from its kernel."""
 
 
 @dataclass(frozen=True)
@@ -46,15 +52,44 @@ class Bayes(Learner):
         stream, prior = case.stream, case.stream.prior
         assert prior is not None
         start, next_row = -1, 0
-        posterior_class = _GaussianProcessPosterior if prior.length_scale else _LinearPosterior
+        X, learning_prior = stream.X, prior
+        posterior_class: type[_LinearPosterior | _GaussianProcessPosterior] = _LinearPosterior
+        if prior.length_scale:
+            # Without a minimum noise, a repeated input could make the kernel matrix singular.
+            learning_prior = replace(prior, noise=max(prior.noise, 1e-5 * prior.scale))
+            if (sinusoids := _sinusoids(X, prior.length_scale)) is None:
+                posterior_class = _GaussianProcessPosterior
+            else:
+                X = sinusoids
         for shown, asked in case.questions.spans():
             if shown.start != start:  # This is the first step, or the window has moved.
-                posterior = posterior_class(prior, stream.X.shape[1])
+                posterior = posterior_class(learning_prior, X.shape[1])
                 start = next_row = shown.start
-            posterior.learn(stream.X[next_row : shown.stop], stream.y[next_row : shown.stop])
+            posterior.learn(X[next_row : shown.stop], stream.y[next_row : shown.stop])
             next_row = shown.stop
-            means, variances = posterior.predict(stream.X[asked])
+            means, variances = posterior.predict(X[asked])
             yield Answer.normal(means, np.sqrt(variances.clip(0) + prior.noise**2))
+
+
+def _sinusoids(X: Floats, length_scale: float) -> Floats | None:
+    """Return features whose inner products equal the RBF kernel, or None if it would take many.
+
+    A Gaussian process is linear regression on them, whose cost for each example is constant. They
+    are the Fourier series of the kernel, repeated with so long a period that only rounding differs.
+
+    >>> a, b = _sinusoids(np.array([[-1.0], [1.0]]), length_scale=2)
+    >>> math.isclose(a @ b, math.exp(-1 / 2), rel_tol=1e-14)
+    True
+    """
+    spacing = 2 * math.pi / (2 * GP_LIMIT / length_scale + _NEGLIGIBLE_DEVIATIONS)
+    count = math.ceil(_NEGLIGIBLE_DEVIATIONS / spacing)
+    if X.shape[1] > 1 or abs(X).max() > GP_LIMIT or count > _MAX_FREQUENCIES:
+        return None
+    frequencies = spacing * np.arange(count)
+    variances = spacing * np.exp(-(frequencies**2) / 2) / math.sqrt(2 * math.pi)
+    variances[1:] *= 2  # Each of these also stands for its negative.
+    angles, amplitudes = X / length_scale * frequencies, np.sqrt(variances)
+    return np.hstack([amplitudes * np.cos(angles), amplitudes * np.sin(angles)])
 
 
 class _LinearPosterior:
@@ -95,10 +130,8 @@ class _GaussianProcessPosterior:
     def learn(self, X: Floats, y: Floats) -> None:
         """Update the posterior with new examples."""
         across = _solve_lower(self._factor, self._kernel(self._X, X)).T
-        # Without a minimum noise, a repeated input could make the matrix singular.
-        noise = max(self._prior.noise, 1e-5 * self._prior.scale)
         corner: Any = np.linalg.cholesky(
-            self._kernel(X, X) + noise**2 * np.eye(len(X)) - across @ across.T
+            self._kernel(X, X) + self._prior.noise**2 * np.eye(len(X)) - across @ across.T
         )
         self._factor = np.block([[self._factor, np.zeros(across.T.shape)], [across, corner]])
         new = _solve_lower(corner, y - across @ self._whitened_y)

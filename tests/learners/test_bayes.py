@@ -8,6 +8,7 @@ from sklearn.gaussian_process.kernels import RBF, WhiteKernel
 from sklearn.linear_model import Ridge
 
 import regret
+from regret.learners import bayes
 from tests.conftest import predictions, row, study
 
 
@@ -30,8 +31,9 @@ def test_the_regret_of_bayes_grows_by_d_times_the_noise_variance_for_each_unit_o
         (regret.Plateau, {"sizes": [5, 60], "queries": 9}),
     ],
 )
-def test_bayes_equals_scikit_learns_gaussian_process_and_ridge(kind, rules):
-    params = {"length_scale": 0.7, "scale": 2, "noise": 0.3, "dimensions": 2}
+@pytest.mark.parametrize("dimensions", [1, 2])
+def test_bayes_equals_scikit_learns_gaussian_process_and_ridge(kind, rules, dimensions):
+    params = {"length_scale": 0.7, "scale": 2, "noise": 0.3, "dimensions": dimensions}
     process = GaussianProcessRegressor(4 * RBF(0.7) + WhiteKernel(0.25), optimizer=None, alpha=0)
     learners = ["bayes", ("theirs", process)]
     curved = study(
@@ -57,3 +59,18 @@ def test_bayes_equals_scikit_learns_gaussian_process_and_ridge(kind, rules):
 def test_bayes_is_refused_where_there_is_no_prior(settings):
     with pytest.raises(regret.InputError, match="bayes needs a dataset with a Gaussian prior"):
         study(learners="bayes", **settings)
+
+
+def test_a_gaussian_process_on_one_feature_solves_no_larger_systems_as_examples_come(monkeypatch):
+    sizes, solve = set(), bayes._solve_lower
+    monkeypatch.setattr(bayes, "_solve_lower", lambda a, b: sizes.add(len(a)) or solve(a, b))
+    study(datasets="gp_rbf", learners="bayes", steps=20, comparator="none")
+    assert len(sizes) == 1
+
+
+def test_extending_a_run_keeps_the_answers_that_were_stored_with_other_rounding(monkeypatch):
+    chosen = {"datasets": "gp_rbf", "learners": "bayes", "comparator": "none"}
+    with monkeypatch.context() as patch:
+        patch.setattr(bayes, "_MAX_FREQUENCIES", 0)
+        before = study(**chosen, steps=10).steps["prediction", "std"]
+    assert study(**chosen, steps=20).steps["prediction", "std"].head(10).equals(before)
