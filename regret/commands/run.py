@@ -20,13 +20,11 @@ from regret.config.simulate import SimulateSettings
 from regret.config.study import StudySettings
 from regret.config.study_file import TABLE_FILES, has_data_in_memory
 from regret.engine.checkpoints import as_recorded
-from regret.engine.imports import load_imports, with_imports
 from regret.engine.jobs.base import Resources
 from regret.engine.jobs.llm import LLMJob
 from regret.engine.jobs.refits.catalog_facts import store_catalog_facts
 from regret.engine.progress import Progress
-from regret.engine.run import Run
-from regret.engine.scoring import check_scorable
+from regret.engine.run import Run, check_learners
 from regret.engine.workers.pool import Workers
 from regret.learners.catalog import CATALOG
 from regret.learners.lazy import lazy_learner
@@ -84,25 +82,21 @@ async def run_study(
 def estimate_costs(settings: StudySettings, progress: Progress) -> list[CostEstimate]:
     """Estimate the requests that the study's models have left.
 
-    Options that a run would refuse are refused here too. The folder is only read.
+    The learners, the comparator and the probes are checked as for a run. The folder is only read.
     """
     plan = _plan(settings, progress)
     with (
         _reused_stores(settings) as reused,
         read_store(settings.folder, reused, missing_ok=True) as store,
     ):
-        own = {entry.name: entry.info for entry in plan.learners.entries} | plan.learners.derived
-        planned = replace(plan.saved.data, learners=own)
-        imports = load_imports(store, planned, plan.settings.prompt)
-        names = [*planned.learners, *imports]
-        check_scorable(with_imports(planned, imports), plan.settings.loss)
-        report_options(plan.settings, names, planned.datasets)  # To check them.
+        planned, entries = plan.saved.data, plan.learners.entries
         resources = Resources(store=store, settings=plan.settings, progress=progress)
-        models = [entry for entry in plan.learners.entries if entry.info.model]
-        jobs = [entry.make_job(plan.cases, resources) for entry in models]
+        names, _ = check_learners(planned, entries, plan.learners.derived, resources)
+        report_options(plan.settings, names, planned.datasets)  # To check them.
+        jobs = [entry.make_job(plan.cases, resources) for entry in entries if entry.info.model]
         if isinstance(plan.settings, SimulateSettings):
             # The search fits nothing yet, but it checks the comparator.
-            ComparatorSearch(plan.saved, plan.settings, names, plan.learners.entries, resources)
+            ComparatorSearch(plan.saved, plan.settings, names, entries, resources)
             jobs += ProbeSchedule(plan, list(jobs)).planned_jobs()
         return [job.cost_estimate() for job in jobs if isinstance(job, LLMJob)]
 

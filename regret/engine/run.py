@@ -7,12 +7,29 @@ from analysis.facts import LearnerInfo
 from analysis.run_data import RunData
 from regret.engine.cases import Cases
 from regret.engine.checkpoints import Checkpointer
-from regret.engine.imports import load_imports, with_imports
+from regret.engine.imports import Imports, load_imports, with_imports
 from regret.engine.jobs.base import AnyEntry, AnyJob, PlannedJobs, Resources
 from regret.engine.runner import Runner
 from regret.engine.scoring import check_scorable, ready_to_score
 from regret.engine.steps import StepJobs
 from regret.store.saved_run import SavedRun
+
+
+def check_learners(
+    planned: RunData,
+    entries: Sequence[AnyEntry],
+    derived: Mapping[str, LearnerInfo],
+    resources: Resources,
+) -> tuple[list[str], Imports]:
+    """Return the names of all a run's learners, and the predictions of the imported ones.
+
+    Raise `InputError` if the run's loss cannot score one of them.
+    """
+    own = {entry.name: entry.info for entry in entries} | dict(derived)
+    planned = replace(planned, learners=own)
+    imports = load_imports(resources.store, planned, resources.settings.prompt)
+    check_scorable(with_imports(planned, imports), resources.settings.loss)
+    return [*own, *imports], imports
 
 
 class Run:
@@ -31,13 +48,9 @@ class Run:
         self._steps = steps = StepJobs(entries, derived, cases, resources)
         self.jobs = steps.jobs
         """For each learner that is asked, the job for the study's own cases."""
-        own = {entry.name: entry.info for entry in entries} | dict(derived)
-        self._imports = load_imports(
-            resources.store, replace(planned.data, learners=own), resources.settings.prompt
+        self.learner_names, self._imports = check_learners(
+            planned.data, entries, derived, resources
         )
-        unanswered = with_imports(replace(planned.data, learners=own), self._imports)
-        check_scorable(unanswered, resources.settings.loss)
-        self.learner_names = [*own, *self._imports]
         self.checkpointer = Checkpointer(planned, steps, self._imports, resources)
         self.runner = Runner(resources, self.checkpointer)
 
