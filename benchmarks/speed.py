@@ -135,7 +135,8 @@ def river():
                     step_timeout=None,
                     has_variants=True,
                 )
-                asyncio.run(refit_all([refits], CommonOptions(), Workers(), Progress(quiet=True)))
+                shared = CommonOptions(), Workers(), Progress(quiet=True)
+                asyncio.run(refit_all([refits], *shared, title="Fits", passed_checks=set()))
                 assert not refits.answers.missing
 
         study = partial(time_study, regret.Simulate, steps=500, learners=name, comparator="none")

@@ -19,7 +19,7 @@ from regret.config import study_file
 from regret.config.providers import PROVIDERS
 from regret.engine.jobs.refits import scheduler
 from regret.learners import catalog
-from regret.llm import client
+from regret.llm import retries
 from tests.fake_server import FakeServer
 
 ROOT = Path(__file__).parent.parent
@@ -34,7 +34,7 @@ hypothesis.settings.load_profile("seeded")
 def isolated(tmp_path, monkeypatch):
     """Give each test its own folder, and replace every provider's key and address with fakes."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(client, "BACK_OFF", tenacity.wait_fixed(0.002))
+    monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_fixed(0.002))
     monkeypatch.setattr(scheduler, "_COMPILING_SECONDS", 0)
     for name, provider in PROVIDERS.items():
         if provider.base_url:

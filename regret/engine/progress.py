@@ -3,6 +3,7 @@
 import asyncio
 import math
 import time
+from collections import Counter
 from contextlib import suppress
 from datetime import timedelta
 from typing import Self
@@ -15,6 +16,7 @@ from regret.config.secrets import scrubbed
 from streams.errors import InputError
 
 _SECONDS_BETWEEN_LINES = 10
+_MAX_TITLE_LENGTH = 40
 _MIN_STEPS_FOR_ESTIMATE = 4
 _MIN_SECONDS_FOR_ESTIMATE = 2
 
@@ -52,20 +54,29 @@ class Progress:
         )
         self._bar_ids: dict[str, rich.progress.TaskID] = {}
         self._last_line_time: dict[str, float] = {}
+        self._earlier_batches = Counter[str]()
+        """For each name, the number of batches that have shown a count under it."""
+        self.batch = 0
+        """This rises whenever a batch of jobs ends."""
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, _: object, error: BaseException | None, __: object) -> None:
-        self.clear()
+        self.end_batch()
         if isinstance(error, InputError):  # It is shown next, and may quote a learner's error.
             error.args = (scrubbed(str(error)),)
 
-    def clear(self) -> None:
-        """Remove the progress bars from the terminal."""
+    def end_batch(self) -> None:
+        """Remove the progress bars. A name that is shown again gets the number of its batch."""
         if self._bar_ids:
             with suppress(OSError):
                 self._bars.stop()
+        for bar in self._bar_ids.values():
+            self._bars.remove_task(bar)
+        self._earlier_batches.update([*self._bar_ids, *self._last_line_time])
+        self._bar_ids, self._last_line_time = {}, {}
+        self.batch += 1
 
     def note(self, text: str) -> None:
         """Print a message on standard error, without secrets, unless the display is quiet."""
@@ -78,21 +89,23 @@ class Progress:
         Without a terminal, this prints a line at most every `_SECONDS_BETWEEN_LINES`, and one at
         the end.
         """
-        status = f"{done:,} of {total:,}"
-        if seconds_left is not None:
+        status, earlier = f"{done:,} of {total:,}", self._earlier_batches[name]
+        title = f"{name}, batch {earlier + 1}" if earlier else name
+        if seconds_left is not None and seconds_left >= 1:
             status += f", {timedelta(seconds=round(seconds_left))} left"
         now = time.monotonic()
         if self._shows_bars:
             with suppress(OSError):
                 if name not in self._bar_ids:
                     self._bars.start()
-                    self._bar_ids[name] = self._bars.add_task(printable(name)[-30:], status=status)
+                    shown = printable(title)[-_MAX_TITLE_LENGTH:]
+                    self._bar_ids[name] = self._bars.add_task(shown, status=status)
                 self._bars.update(self._bar_ids[name], completed=done, total=total, status=status)
             return
         seconds_since_last_line = now - self._last_line_time.get(name, -math.inf)
         if done == total or seconds_since_last_line >= _SECONDS_BETWEEN_LINES:
             self._last_line_time[name] = now
-            self.note(f"{name}: {status}")
+            self.note(f"{title}: {status}")
 
 
 class StepCounter:
@@ -100,7 +113,7 @@ class StepCounter:
 
     def __init__(self, progress: Progress, name: str, total: int) -> None:
         self._progress, self._name, self._total = progress, name, total
-        self._done = 0
+        self._done, self._batch = 0, progress.batch
         self._untimed_steps, self._start_time = 0, 0.0
         self._update_is_scheduled = False
 
@@ -117,7 +130,7 @@ class StepCounter:
 
     def _show_if_unfinished(self) -> None:
         self._update_is_scheduled = False
-        if self._done < self._total:
+        if self._done < self._total and self._batch == self._progress.batch:
             self._progress.update(self._name, self._done, self._total, self._seconds_left())
 
     def _seconds_left(self) -> float | None:

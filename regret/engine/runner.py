@@ -46,7 +46,7 @@ class Runner:
                 raise input_error from None
             raise
         finally:
-            self.resources.progress.clear()
+            self.resources.progress.end_batch()
         if self.interrupted and self._checkpointer:
             self.resources.progress.note(
                 "Interrupted. Saving the results so far. Run the same command again to resume."

@@ -69,6 +69,11 @@ class Learner:
         """Return a faster way to compute the same predictions, or None if there is none."""
         return None
 
+    @property
+    def is_tree_ensemble(self) -> bool:
+        """True if its fast path, if it has one, grows trees. Other fast paths are incremental."""
+        return False
+
     def fast_path_slowdown(self) -> str:
         """Return why the fast path is slower than usual in this process, or an empty string."""
         return ""

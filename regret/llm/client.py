@@ -5,8 +5,6 @@ from collections.abc import AsyncIterator, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from dataclasses import dataclass, field, replace
 
-import tenacity
-
 from regret.config.study import MAX_STEPS
 from regret.config.traits import traits_of
 from regret.llm.cost.budget import Budget, Charge
@@ -31,18 +29,6 @@ from regret.llm.reply import Reply
 from regret.llm.stream_requests import Request
 from regret.llm.truncation_padding import TruncationState
 from streams.errors import InputError, setting
-
-BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
-
-
-def back_off_seconds(failures: int) -> float:
-    """Return a random wait before a retry, which grows exponentially with the number of failures.
-
-    Any wait that the server asked for is added by `AdaptiveSemaphore`.
-    """
-    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-    state.attempt_number = failures
-    return BACK_OFF(state)
 
 
 @dataclass

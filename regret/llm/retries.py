@@ -8,8 +8,10 @@ from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
 
+import tenacity
+
 from regret.config.llm import LLM
-from regret.llm.client import Attempt, Client, OutgoingRequest, back_off_seconds
+from regret.llm.client import Attempt, Client, OutgoingRequest
 from regret.llm.errors import (
     ContextLengthError,
     FatalError,
@@ -27,6 +29,17 @@ _MAX_REJECTIONS_IN_A_ROW = 5
 _MAX_EMPTY_REPLIES = 3
 _FAILURES_THAT_MAKE_AN_OUTAGE = 3
 _SECONDS_BETWEEN_NOTES = 30
+BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
+
+
+def back_off_seconds(failures: int) -> float:
+    """Return a random wait before a retry, which grows exponentially with the number of failures.
+
+    Any wait that the server asked for is added by `AdaptiveSemaphore`.
+    """
+    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
+    state.attempt_number = failures
+    return BACK_OFF(state)
 
 
 @dataclass(frozen=True)

@@ -30,7 +30,7 @@ def test_simulate_writes_every_output_and_repeats_from_its_study_file():
         "Verdict on regret over steps 6 to 25 (absolute loss, in-sample ridge comparator)"
     )
     assert "\x1b" not in done.stdout
-    assert "left" in done.stderr
+    assert "Fits (steps and comparators): " in done.stderr
     assert "Warning" not in done.stderr
     assert "\x1b" not in done.stderr
     out = Path("results/simulate")

@@ -77,7 +77,7 @@ def test_boosting_libraries_and_river_answer_every_step_and_print_nothing():
     environment = os.environ | {"PYTHONPATH": str(ROOT)}
     done = shell(f"{line} --comparator none", env=environment)
     assert done.returncode == 0, done.stderr
-    told = [line for line in done.stderr.splitlines() if not line.startswith("Fits: ")]
+    told = [line for line in done.stderr.splitlines() if not line.startswith("Fits (")]
     assert len(told) < 15
     assert sum("predicts the mean there" in line for line in told) == 2
     assert not Path("catboost_info").exists()

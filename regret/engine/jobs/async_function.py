@@ -10,8 +10,8 @@ from analysis.facts import LearnerInfo
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import Job, JobOutput, LearnerEntry, Purpose, Resources
 from regret.engine.jobs.guarded_calls import GuardedCalls
-from regret.engine.jobs.refits.timeout import StepTimeout, timeout_message
 from regret.engine.jobs.stored import AnsweredBatch, Batch, StoredAnswers, identity_of, store_key
+from regret.engine.jobs.timeout import StepTimeout, timeout_message
 from regret.engine.progress import StepCounter
 from regret.learners.adapters import AsyncFunction
 from regret.learners.base import describe_question
@@ -47,7 +47,7 @@ class AsyncFunctionJob(Job[AsyncFunction]):
 
     async def run(self) -> None:
         """Answer the pending questions, with up to `concurrency` calls in flight."""
-        counter = StepCounter(self.resources.progress, self.name, self._answers.missing)
+        counter = self.step_counter(self._answers.missing)
         queue = (
             Batch(batch.case, np.array([question]))
             for batch in self._answers.pending()

@@ -12,7 +12,7 @@ from analysis.facts import LearnerInfo
 from analysis.run_data import REPLIES
 from regret.config.study import StudySettings
 from regret.engine.cases import Cases
-from regret.engine.progress import Progress
+from regret.engine.progress import Progress, StepCounter
 from regret.engine.workers.pool import Workers
 from regret.llm.client import Endpoints
 from regret.llm.cost.budget import Budget, Confirm
@@ -23,6 +23,13 @@ _Learner = TypeVar("_Learner")
 
 Purpose = Literal["", "comparator", "probes", "errors"]
 """What a job is for, as `status` shows it. It is empty for the study's own steps."""
+STAGES: dict[Purpose, str] = {
+    "": "steps",
+    "comparator": "comparators",
+    "probes": "probes",
+    "errors": "held-back examples",
+}
+"""The name of each purpose in the display of progress."""
 PlannedJobs = Callable[[], Sequence["Job[Any]"]]
 """Makes the billed jobs that a study may run later. That is slow, so it is done only on demand."""
 
@@ -42,6 +49,8 @@ class Resources:
     def __post_init__(self) -> None:
         self.budget = Budget(self.settings.budget, self.store.ledger)
         self.endpoints = Endpoints()
+        self.passed_checks: set[tuple[str, bool]] = set()
+        """The fast paths that have passed their check in this run, each by its `CheckKey`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -107,6 +116,11 @@ class Job(ABC, Generic[_Learner]):
     ) -> None:
         self.entry, self.name = entry, entry.name
         self.cases, self.resources, self.purpose = cases, resources, purpose
+
+    def step_counter(self, total: int) -> StepCounter:
+        """Return a counter that shows this job's progress, and its stage if that is a later one."""
+        title = f"{self.name} ({STAGES[self.purpose]})" if self.purpose else self.name
+        return StepCounter(self.resources.progress, title, total)
 
     @abstractmethod
     def info(self) -> LearnerInfo:

@@ -7,7 +7,7 @@ from collections.abc import Coroutine, Generator
 from contextlib import nullcontext
 from typing import Any, TypeVar
 
-from regret.engine.jobs.refits.timeout import StepTimeout, alarm
+from regret.engine.jobs.timeout import StepTimeout, alarm
 from regret.engine.signals import cancelled_by_signal
 
 _T = TypeVar("_T")

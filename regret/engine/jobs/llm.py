@@ -15,7 +15,6 @@ from analysis.stats.steps import QUESTION, USAGE, total
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import Job, JobOutput, LearnerEntry, PlannedJobs, Purpose, Resources
 from regret.engine.jobs.llm_notes import context_end_steps, notes_on
-from regret.engine.progress import StepCounter
 from regret.learners.fingerprint import fingerprint
 from regret.llm.approval import approve_spending
 from regret.llm.client import Client
@@ -165,7 +164,7 @@ class LLMJob(Job[LLMLearner]):
             progress.note(f"Loading {self._llm.model_name}.")
         sender = Sender(
             self._requests,
-            on_reply=StepCounter(progress, self.name, pending).advance,
+            on_reply=self.step_counter(pending).advance,
             note=lambda text: progress.note(f"{self.name}: {text}"),
         )
         try:

@@ -37,11 +37,6 @@ class Workers:
         self._server: ForkServer | None = None
         self._preloads: list[Callable[[], object]] = []
         self._idle_timer: asyncio.TimerHandle | None = None
-        self.checked_fast_paths: set[tuple[str, bool]] = set()
-        """The fast paths that have passed their check during this run.
-
-        Each is a learner's identity, and whether it was checked with several queries.
-        """
 
     @property
     def started(self) -> int:

@@ -94,12 +94,12 @@ class Price:
         # An entry with no rates is no evidence that a model is free.
         if not found.total_price or any(name in llm.params for name in _UNLISTED_SURCHARGES):
             return
-        # Some prices change with the time of day, and a run may go on into the dearest hours.
+        # Some prices change with the time of day, and a run may go on into the costliest hours.
         hours = (datetime.now(UTC) + timedelta(hours=hour) for hour in range(24))
         by_hour = map(found.model.get_prices, hours)
-        dearest = max(by_hour, key=lambda rates: rates.calc_price(usage)["total_price"])
+        highest = max(by_hour, key=lambda rates: rates.calc_price(usage)["total_price"])
         # Flex never costs more than the standard tier, whose rates can stand in for it.
-        self._rates_by_tier = dict.fromkeys(["", "flex"], dearest)
+        self._rates_by_tier = dict.fromkeys(["", "flex"], highest)
         for variant in found.model.price_variants or []:
             for field in _TIER_FIELDS:
                 if tier := variant.when.get(field):

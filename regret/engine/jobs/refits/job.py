@@ -7,7 +7,7 @@ from typing import Self
 
 from analysis.facts import LearnerInfo
 from regret.engine.cases import Cases
-from regret.engine.jobs.base import Job, JobOutput, LearnerEntry, Purpose, Resources
+from regret.engine.jobs.base import STAGES, Job, JobOutput, LearnerEntry, Purpose, Resources
 from regret.engine.jobs.refits.scheduler import refit_all
 from regret.engine.jobs.refits.state import Refits
 from regret.learners.base import Learner
@@ -57,11 +57,15 @@ class RefitJob(Job[Learner]):
     @classmethod
     async def run_together(cls, jobs: Sequence[Self], resources: Resources) -> None:
         """Run all the refit jobs through one scheduler, so that they share the workers."""
+        purposes = {job.purpose for job in jobs if job.refits.answers.missing}
+        stages = " and ".join(stage for purpose, stage in STAGES.items() if purpose in purposes)
         await refit_all(
             [job.refits for job in sorted(jobs, key=cls._priority)],
             resources.settings,
             resources.workers,
             resources.progress,
+            title=f"Fits ({stages})",
+            passed_checks=resources.passed_checks,
             has_requests=resources.has_billed_learners,
         )
 

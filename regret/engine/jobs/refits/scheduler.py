@@ -9,13 +9,13 @@ from contextlib import AbstractAsyncContextManager, contextmanager
 
 from regret.config.common import CommonOptions
 from regret.engine.jobs.refits import executors
-from regret.engine.jobs.refits.checks import FastPathChecker
+from regret.engine.jobs.refits.checks import CheckKey, FastPathChecker
 from regret.engine.jobs.refits.executors import Executor
 from regret.engine.jobs.refits.queue import MIN_TASK_SECONDS, RefitQueue
 from regret.engine.jobs.refits.state import Refits
 from regret.engine.jobs.refits.tasks import Task, TaskResult
-from regret.engine.jobs.refits.timeout import GRACE_SECONDS, timeout_message
 from regret.engine.jobs.stored import AnsweredBatch, Batch, StoredAnswers
+from regret.engine.jobs.timeout import GRACE_SECONDS, timeout_message
 from regret.engine.progress import Progress
 from regret.engine.workers.libraries import load_numba, load_scikit_learn
 from regret.engine.workers.pool import WorkerDied, Workers, available_cores
@@ -40,18 +40,22 @@ async def refit_all(
     workers: Workers,
     progress: Progress,
     *,
+    title: str,
+    passed_checks: set[CheckKey],
     has_requests: bool = False,
 ) -> None:
     """Compute and store the learners' missing answers, giving priority to the first learners.
 
-    A step that fails does not stop the others. `has_requests` says that the event loop is also
-    serving other jobs, such as requests to a language model.
+    A step that fails does not stop the others. Progress is shown under `title`. `has_requests` says
+    that the event loop is also serving other jobs, such as requests to a language model.
     """
     learners = [refits for refits in learners if refits.answers.missing]
     if not learners:
         return
     _skip_compilation_if_little_work(learners)
-    scheduler = _Scheduler([RefitQueue(refits) for refits in learners], workers, progress)
+    queues = [RefitQueue(refits) for refits in learners]
+    checker = FastPathChecker(queues, passed_checks, progress)
+    scheduler = _Scheduler(queues, checker, workers, progress, title)
     if options.cluster:
         progress.note(
             f"Refits will run on the cluster at {options.cluster}, as soon as it has a worker."
@@ -100,10 +104,17 @@ def _skip_compilation_if_little_work(learners: Sequence[Refits]) -> None:
 class _Scheduler:
     """The loop that sends tasks from the learners' queues to executors, and stores the results."""
 
-    def __init__(self, queues: list[RefitQueue], workers: Workers, progress: Progress) -> None:
-        self._queues, self._workers, self._progress = queues, workers, progress
+    def __init__(
+        self,
+        queues: list[RefitQueue],
+        checker: FastPathChecker,
+        workers: Workers,
+        progress: Progress,
+        title: str,
+    ) -> None:
+        self._queues, self._checker, self._workers = queues, checker, workers
+        self._progress, self._title = progress, title
         self._executor_count = 1
-        self._checker = FastPathChecker(queues, workers.checked_fast_paths, progress)
         self._total = sum(queue.refits.answers.missing for queue in queues)
         self._done = 0
         self._reported_slow: set[RefitQueue] = set()
@@ -249,7 +260,7 @@ class _Scheduler:
         answers.add(finished)
         self._done = min(self._done + sum(len(each.points) for each in finished), self._total)
         seconds_left = self.seconds_left / self._executor_count
-        self._progress.update("Fits", self._done, self._total, seconds_left)
+        self._progress.update(self._title, self._done, self._total, seconds_left)
 
 
 def _handle_dead_worker(queue: RefitQueue, batches: list[Batch], *, seconds: float) -> None:

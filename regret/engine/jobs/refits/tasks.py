@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from threadpoolctl import ThreadpoolController
 
-from regret.engine.jobs.refits.timeout import StepTimeout, time_limit, timeout_message
+from regret.engine.jobs.timeout import StepTimeout, time_limit, timeout_message
 from regret.learners.answers import Answer, Detail, as_answer
 from regret.learners.base import Learner, describe_question, run_fast_path
 from regret.learners.fast import FastPath
