@@ -11,6 +11,7 @@
 
 import importlib
 import importlib.util
+from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -62,6 +63,7 @@ _MODULES = {
 __all__ = list(_MODULES)
 
 
+@cache  # A user's learner may look up `regret.Normal` at every step.
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'regret' has no attribute {name!r}")

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import regret
 from tests.conftest import command, shell
 
 
@@ -27,6 +28,12 @@ def test_a_users_analysis_py_that_hides_our_package_is_named():
     assert done.returncode == 2
     assert done.stderr.count("\n") == 1
     assert "analysis.py hides" in done.stderr
+
+
+def test_a_public_name_is_checked_for_hidden_packages_only_at_its_first_use(monkeypatch):
+    first = regret.Normal
+    monkeypatch.setattr(regret, "require_own_packages", pytest.fail)
+    assert regret.Normal is first
 
 
 def test_a_stored_run_loads_no_library_that_it_does_not_use():
