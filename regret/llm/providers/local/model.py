@@ -2,6 +2,7 @@
 
 import itertools
 import threading
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -190,6 +191,12 @@ class CausalModel:
         rope = str(getattr(self.network.config.get_text_config(), "rope_parameters", ""))
         # With these, a token's position encoding depends on the length of the whole input.
         return self.can_crop_cache and "dynamic" not in rope and "longrope" not in rope
+
+    def inference(self) -> AbstractContextManager[None]:
+        """Return the context for forward passes over many tokens."""
+        from regret.llm.providers.local.onednn import fast_inference
+
+        return fast_inference(self.network)
 
     def crop_cache_to(self, ids: list[int]) -> int:
         """Crop the cache to the prefix that it shares with `ids`, and return that length."""

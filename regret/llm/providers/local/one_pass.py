@@ -115,7 +115,7 @@ class OnePass:
         trunk = trunk[: max(forks)]
         read = model.crop_cache_to(trunk)
         _count_cached_tokens(group, forks, read)
-        with torch.no_grad():
+        with model.inference():
             for first in range(read, len(trunk), _TRUNK_CHUNK_TOKENS):
                 ids = torch.tensor([trunk[first : first + _TRUNK_CHUNK_TOKENS]])
                 model.network(ids.to(model.network.device), **self._cache, logits_to_keep=1)

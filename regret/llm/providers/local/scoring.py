@@ -117,7 +117,7 @@ def _read(model: CausalModel, reading: _Reading) -> tuple[dict[int, float], int]
         scored = [at for at in wanted if first < at <= first + chunk]
         rows = [at - 1 - first for at in scored]  # A token's logits are those of the one before.
         inputs = torch.tensor([ids[first : first + chunk]], device=network.device)
-        with torch.no_grad():
+        with model.inference():
             if selects_logits:
                 logits = network(inputs, logits_to_keep=rows, **arguments).logits[0]
             else:

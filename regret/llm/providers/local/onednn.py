@@ -1,0 +1,107 @@
+"""Compute a model's matrix products with oneDNN, on a CPU with AVX-512.
+
+PyTorch ships both oneDNN and MKL, and uses MKL for float32. On AMD's processors MKL does not use
+AVX-512, and takes twice as long. The precision is the same; only the order of the sums differs.
+
+This module imports PyTorch, so import it only once a model is loaded.
+"""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+from torch.overrides import TorchFunctionMode
+
+_BLOCK_ROWS = 256
+"""Attention takes this many queries at a time, so that their scores stay in the CPU's cache."""
+
+
+@contextmanager
+def fast_inference(network: Any) -> Iterator[None]:
+    """Run a network's passes with no gradients, and with oneDNN where that is faster."""
+    is_faster = (
+        torch.backends.cpu.get_cpu_capability() == "AVX512"
+        and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+        and network.dtype == torch.float32
+        and all(each.is_cpu for each in network.parameters())
+    )
+    with torch.no_grad(), OneDNNMode() if is_faster else nullcontext():
+        yield
+
+
+class OneDNNMode(TorchFunctionMode):
+    """A context that gives linear layers and masked attention to oneDNN, in the current thread."""
+
+    def __torch_function__(
+        self,
+        function: Callable[..., Any],
+        types: Any,
+        arguments: tuple[Any, ...] = (),
+        options: dict[str, Any] | None = None,
+    ) -> Any:
+        options = options or {}
+        if function is functional.linear and not options and _are_plain(*arguments[:2]):
+            return _linear(*arguments)
+        if function is functional.scaled_dot_product_attention and _is_plain_attention(
+            arguments, options
+        ):
+            query, key, value = arguments
+            scaled = query[0] * options["scale"]
+            return _attention(scaled, key[0], value[0], options["attn_mask"][0, 0])[None]
+        return function(*arguments, **options)
+
+
+def _are_plain(*tensors: Tensor) -> bool:
+    """Return whether these are float32 matrices, or stacks of them, with no empty axis."""
+    return all(
+        type(each) in (Tensor, torch.nn.Parameter)  # A quantised weight is a subclass.
+        and each.dtype == torch.float32
+        and each.dim() >= 2
+        and each.numel()
+        for each in tensors
+    )
+
+
+def _is_plain_attention(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
+    """Return whether a call has one sequence, one mask for all heads, a scale and nothing else."""
+    given = {name for name, value in options.items() if isinstance(value, Tensor) or value}
+    if len(arguments) != 3 or given != {"attn_mask", "scale"} or not _are_plain(*arguments):
+        return False
+    query, key, value = arguments
+    return bool(
+        query.shape[:-2] == key.shape[:-2] == value.shape[:-2] == (1, query.shape[1])
+        and options["attn_mask"].shape == (1, 1, query.shape[2], key.shape[2])
+    )
+
+
+def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """Return `rows @ weight.T + bias`."""
+    product: Tensor = torch.ops.mkldnn._linear_pointwise(rows, weight, bias, "none", [], "")
+    return product
+
+
+def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
+    """Return `softmax(query @ key.T + mask) @ value` for each head, which is the first axis.
+
+    A Boolean mask is true where a query may see a key.
+    """
+    heads, queries, _ = query.shape
+    output = query.new_empty(heads, queries, value.shape[-1])
+    for first in range(0, queries, _BLOCK_ROWS):
+        block = slice(first, first + _BLOCK_ROWS)
+        added = _trimmed_and_additive(mask[block]) if mask.dtype == torch.bool else mask[block]
+        seen = added.shape[1]
+        for head in range(heads):
+            scores = _linear(query[head, block], key[head, :seen]).add_(added)
+            weights = torch.softmax(scores, dim=-1, out=scores)
+            output[head, block] = _linear(weights, value[head, :seen].T)
+    return output
+
+
+def _trimmed_and_additive(mask: Tensor) -> Tensor:
+    """Return a Boolean mask as terms to add to the scores, up to the last key that is seen."""
+    last_seen = int(mask.view(torch.uint8).amax(dim=0).nonzero().max())
+    return torch.where(mask[:, : last_seen + 1], 0.0, -torch.inf)
