@@ -1,5 +1,7 @@
 """oneDNN's products must be PyTorch's, to rounding."""
 
+from unittest import mock
+
 import pytest
 
 pytestmark = pytest.mark.real_model
@@ -17,8 +19,6 @@ def torch():
 
 def by_both(function, *arguments, **options):
     """Return a function's result by oneDNN and by PyTorch, and how many products oneDNN made."""
-    from unittest import mock
-
     from regret.llm.providers.local import onednn
 
     with mock.patch.object(onednn, "_linear", wraps=onednn._linear) as linear, onednn.OneDNNMode():
@@ -39,15 +39,15 @@ def test_a_linear_layer_gives_pytorchs_result(torch, rows, dtype):
 
 @pytest.mark.parametrize(
     ("kind", "is_replaced"),
-    [("causal", True), ("additive", True), ("by head", False), ("batch", False), ("shared", False)],
+    [("causal", True), ("additive", True), ("by head", False), ("batch", False), ("shared", True)],
 )
 def test_attention_gives_pytorchs_result(torch, kind, is_replaced):
-    batch, key_heads = 1 + (kind == "batch"), 1 if kind == "shared" else 2
-    query = torch.randn(batch, 300, 2, 16).transpose(1, 2)
+    batch, key_heads = 1 + (kind == "batch"), 2 if kind == "shared" else 4
+    query = torch.randn(batch, 300, 4, 16).transpose(1, 2)
     key, value = torch.randn(batch, key_heads, 340, 16), torch.randn(batch, key_heads, 340, 8)
     mask = torch.ones(1, 1, 300, 340, dtype=torch.bool).tril(40)
     if kind in ("additive", "by head"):
-        mask = torch.randn(1, 2 if kind == "by head" else 1, 300, 340).masked_fill(~mask, -1e38)
+        mask = torch.randn(1, 4 if kind == "by head" else 1, 300, 340).masked_fill(~mask, -1e38)
     options = {"attn_mask": mask, "scale": 0.3, "dropout_p": 0.0, "enable_gqa": kind == "shared"}
     attention = torch.nn.functional.scaled_dot_product_attention
     ours, theirs, products = by_both(attention, query, key, value, **options)

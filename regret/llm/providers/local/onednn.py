@@ -6,8 +6,9 @@ AVX-512, and takes twice as long. The precision is the same; only the order of t
 This module imports PyTorch, so import it only once a model is loaded.
 """
 
+import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -15,8 +16,10 @@ from torch import Tensor
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
-_BLOCK_ROWS = 256
+_BLOCK_ROWS = 128
 """Attention takes this many queries at a time, so that their scores stay in the CPU's cache."""
+_SHARE_KEYS = "TRANSFORMERS_SDPA_FORCE_GQA"
+"""Unless this variable is 1, transformers copies the keys for each head that shares them."""
 
 
 @contextmanager
@@ -28,7 +31,12 @@ def fast_inference(network: Any) -> Iterator[None]:
         and network.dtype == torch.float32
         and all(each.is_cpu for each in network.parameters())
     )
-    with torch.no_grad(), OneDNNMode() if is_faster else nullcontext():
+    with torch.no_grad(), ExitStack() as stack:
+        if is_faster:
+            stack.enter_context(OneDNNMode())
+            if _SHARE_KEYS not in os.environ:  # It is not left set, since it would slow a GPU.
+                os.environ[_SHARE_KEYS] = "1"
+                stack.callback(os.environ.pop, _SHARE_KEYS)
         yield
 
 
@@ -68,11 +76,13 @@ def _are_plain(*tensors: Tensor) -> bool:
 def _is_plain_attention(arguments: tuple[Any, ...], options: dict[str, Any]) -> bool:
     """Return whether a call has one sequence, one mask for all heads, a scale and nothing else."""
     given = {name for name, value in options.items() if isinstance(value, Tensor) or value}
-    if len(arguments) != 3 or given != {"attn_mask", "scale"} or not _are_plain(*arguments):
+    if len(arguments) != 3 or given - {"enable_gqa"} != {"attn_mask", "scale"}:
         return False
     query, key, value = arguments
     return bool(
-        query.shape[:-2] == key.shape[:-2] == value.shape[:-2] == (1, query.shape[1])
+        _are_plain(query, key, value)
+        and query.shape[:-3] == (1,)
+        and key.shape[:-2] == value.shape[:-2] == (1, key.shape[1])
         and options["attn_mask"].shape == (1, 1, query.shape[2], key.shape[2])
     )
 
@@ -86,19 +96,20 @@ def _linear(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
 def _attention(query: Tensor, key: Tensor, value: Tensor, mask: Tensor) -> Tensor:
     """Return `softmax(query @ key.T + mask) @ value` for each head, which is the first axis.
 
-    A Boolean mask is true where a query may see a key.
+    Consecutive heads of the query may share one head of the keys and values. A Boolean mask is
+    true where a query may see a key.
     """
-    heads, queries, _ = query.shape
-    output = query.new_empty(heads, queries, value.shape[-1])
-    for first in range(0, queries, _BLOCK_ROWS):
+    grouped = query.unflatten(0, (len(key), -1))
+    output = query.new_empty(*grouped.shape[:-1], value.shape[-1])
+    for first in range(0, len(mask), _BLOCK_ROWS):
         block = slice(first, first + _BLOCK_ROWS)
         added = _trimmed_and_additive(mask[block]) if mask.dtype == torch.bool else mask[block]
         seen = added.shape[1]
-        for head in range(heads):
-            scores = _linear(query[head, block], key[head, :seen]).add_(added)
+        for head in range(len(key)):
+            scores = _linear(grouped[head, :, block], key[head, :seen]).add_(added)
             weights = torch.softmax(scores, dim=-1, out=scores)
-            output[head, block] = _linear(weights, value[head, :seen].T)
-    return output
+            output[head, :, block] = _linear(weights, value[head, :seen].T)
+    return output.flatten(0, 1)
 
 
 def _trimmed_and_additive(mask: Tensor) -> Tensor:
