@@ -54,14 +54,14 @@ def time_study(kind, **settings):
     return Measurement(seconds, results.steps)
 
 
-def time_command(line, *, out=None, source=None, environment=None, folder=None):
+def time_command(line, *, out=None, source=None, environment=None, folder=None, memory=True):
     """Measure a `regret` command's time and memory, from interpreter start to finished report.
 
     It writes to a new folder unless `out` is given. `source` is the source folder of the version to
-    run, and `folder` is the working directory.
+    run, and `folder` is the working directory. With `memory=False`, nothing watches the command.
     """
     with tempfile.TemporaryDirectory() as new:
-        out, start_time, peak, main_peak = out or new, time.perf_counter(), 0, 0
+        out, start_time = out or new, time.perf_counter()
         run = subprocess.Popen(
             [sys.executable, "-m", "regret", *line.split(), "--out", out],
             stdout=subprocess.DEVNULL,
@@ -69,18 +69,26 @@ def time_command(line, *, out=None, source=None, environment=None, folder=None):
             cwd=folder or source,
             env=os.environ | (environment or {}) | ({"PYTHONPATH": str(source)} if source else {}),
         )
-        while run.returncode is None:
-            with contextlib.suppress(psutil.Error):
-                main = psutil.Process(run.pid)
-                sizes = [each.memory_info().rss for each in [main, *main.children(recursive=True)]]
-                peak, main_peak = max(peak, sum(sizes)), max(main_peak, sizes[0])
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                run.wait(0.25)
+        peak, main_peak = _watch_memory(run) if memory else (0, 0)
+        run.wait()
         seconds = time.perf_counter() - start_time
         assert run.returncode == 0, line
         stored = Path(out, "store.sqlite").stat().st_size
         steps = pl.read_parquet(Path(out, "steps.parquet"))
         return Measurement(seconds, steps, peak / 1e6, stored / 1e6, main_peak / 1e6)
+
+
+def _watch_memory(run):
+    """Wait for a command. Return the peak bytes of all its processes, and of the main one."""
+    peak = main_peak = 0
+    while run.returncode is None:
+        with contextlib.suppress(psutil.Error):
+            main = psutil.Process(run.pid)
+            sizes = [each.memory_info().rss for each in [main, *main.children(recursive=True)]]
+            peak, main_peak = max(peak, sum(sizes)), max(main_peak, sizes[0])
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            run.wait(0.25)
+    return peak, main_peak
 
 
 def time_serial_loop(learner, cases, sample, steps=None):

@@ -3,6 +3,7 @@
 These are sections of `benchmarks.speed`. Each takes a temporary working folder.
 """
 
+import compileall
 import gzip
 import json
 import os
@@ -28,13 +29,15 @@ TINY = f"simulate --steps 10 --datasets original3 --seeds 1 --first-seed {FIRST_
 
 
 def both_versions(work, release):
-    """Return the source folders of a release and of this version, with kernels compiled."""
+    """Return the source folders of a release and of this version, with all code compiled."""
     old = work / release
     if not old.exists():
         old.mkdir()
         archive = subprocess.check_output(["git", "archive", COMMITS[release]], cwd=ROOT)
         subprocess.run(["tar", "x"], input=archive, cwd=old, check=True)
         for source in (old, ROOT):
+            for package in ("analysis", "regret", "streams"):  # As installing it would.
+                compileall.compile_dir(source / package, quiet=1)
             time_command(TINY.replace("10", "200", 1), source=source)
     return old, ROOT
 
@@ -61,7 +64,7 @@ def commands(work):
                 ("compare", f"compare --first-seed {first_seed}", {}),
                 ("plateau", f"plateau --first-seed {first_seed}", {}),
             ]:
-                run = time_command(line, source=source, **options)
+                run = time_command(line, source=source, memory=False, **options)
                 seconds[name, source].append(run.seconds)
                 frames[name].append(run.steps)
             frames["probes"].append(pl.read_parquet(out / "probes.parquet"))
@@ -97,8 +100,9 @@ def local(work):
     seconds, replies = [], []
     for source in both_versions(work, "0.1.0"):
         out = work / f"local-{source.name}"
-        loading = min(time_command(f"{line} 1", source=source).seconds for _ in range(2))
-        seconds.append(time_command(f"{line} 80", source=source, out=out).seconds - loading)
+        run = partial(time_command, source=source, memory=False)
+        loading = min(run(f"{line} 1").seconds for _ in range(2))
+        seconds.append(run(f"{line} 80", out=out).seconds - loading)
         replies.append(pl.read_parquet(out / "replies.parquet")["reply"])
     old, new = seconds
     cells = [f"{old:.1f}", f"{new:.1f}", f"{old / new:.1f}", (replies[0] == replies[1]).sum()]
