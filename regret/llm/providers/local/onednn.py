@@ -40,7 +40,7 @@ def fast_inference(network: Any) -> Iterator[None]:
         yield
 
 
-class OneDNNMode(TorchFunctionMode):
+class OneDNNMode(TorchFunctionMode):  # type: ignore[misc]
     """A context that gives linear layers and masked attention to oneDNN, in the current thread."""
 
     def __torch_function__(
