@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 import polars as pl
 
-from analysis.stats.distributions import Forecasts
+from analysis.stats.distributions import Forecasts, blocks
 from analysis.stats.intervals import Floats
 from analysis.stats.quantiles import log_mass_at_zero
 
@@ -34,11 +34,19 @@ def of_rows(rows: pl.DataFrame) -> Floats:
         at = rows["std"].is_not_null().to_numpy()
         losses[at] = of_normal(error[at], rows["std"].to_numpy()[at], cell[at])
     if "quantiles" in rows.columns:
-        for row in rows["quantiles"].is_not_null().arg_true():
-            levels, values = rows["levels"][row].to_numpy(), rows["quantiles"][row].to_numpy()
-            min_scale = _MIN_SCALE_IN_CELLS * cell[row]
-            losses[row] = -log_mass_at_zero(levels, values, cell[row], min_scale=min_scale)
+        given = rows["quantiles"].is_not_null().arg_true().to_numpy()
+        for block in blocks(len(given)):
+            at = given[block]
+            losses[at] = _of_quantiles(rows["levels"][at], rows["quantiles"][at], cell[at])
     return losses.clip(0)
+
+
+def _of_quantiles(levels: pl.Series, errors: pl.Series, cell: Floats) -> Floats:
+    """Return the log loss of each list of quantiles less the target, given their levels."""
+    counts = levels.list.len().to_numpy().astype(np.int64)
+    all_levels, all_errors = levels.explode().to_numpy(), errors.explode().to_numpy()
+    min_scale = _MIN_SCALE_IN_CELLS * cell
+    return -log_mass_at_zero(all_levels, all_errors, counts, cell, min_scale=min_scale)
 
 
 def of_normal(error: Floats, std: Floats, cell: Floats | float) -> Floats:

@@ -4,11 +4,9 @@ It is uniform between neighbouring quantiles. Beyond the outermost it has an exp
 rate is the one that the two outermost quantiles imply.
 """
 
-import math
-
 import numpy as np
 
-from analysis.stats.intervals import Floats
+from analysis.stats.intervals import Floats, Ints
 
 
 def quantiles_of(wanted: Floats, levels: Floats, values: Floats) -> Floats:
@@ -24,32 +22,38 @@ def quantiles_of(wanted: Floats, levels: Floats, values: Floats) -> Floats:
     return np.asarray(np.interp(wanted, levels, values) - below + above)
 
 
-def log_mass_at_zero(levels: Floats, values: Floats, cell: float, *, min_scale: float) -> float:
-    """Return the logarithm of the probability of a cell that is centred on zero.
+def log_mass_at_zero(
+    levels: Floats, values: Floats, counts: Ints, cell: Floats, *, min_scale: Floats
+) -> Floats:
+    """Return the logarithm of each distribution's probability of a cell that is centred on zero.
 
+    The distributions' `levels` and `values` are joined end to end, and `counts` has their lengths.
     A tail's scale is at least `min_scale`, so the result is finite even if quantiles are equal.
     """
-    half, widths = cell / 2, np.diff(values)
+    first, last = counts.cumsum() - counts, counts.cumsum() - 1
+    half, widths = (cell / 2).repeat(counts)[1:], np.diff(values)
     # Between two equal quantiles, all the probability is at one point.
     shares = np.divide(
-        np.diff(values.clip(-half, half)),
+        values[1:].clip(-half, half) - values[:-1].clip(-half, half),
         widths,
         out=((-half <= values[1:]) & (values[1:] < half)).astype(float),
         where=widths > 0,
     )
-    inside = shares @ np.diff(levels)
-    log_mass = math.log(inside) if inside > 0 else -math.inf
-    tails = [(levels[0], values[0]), (1 - levels[-1], -values[-1])]
-    for (mass, distance), scale in zip(tails, _tail_scales(levels, values), strict=True):
-        overlap, scale = min(distance + half, cell), max(scale, min_scale)
-        if overlap > 0:
-            in_tail = math.log(mass * -math.expm1(-overlap / scale))
-            log_mass = np.logaddexp(log_mass, in_tail - max(distance - half, 0) / scale)
-    return float(log_mass)
+    shares[last[:-1]] = 0  # These gaps are between one distribution and the next.
+    outermost = np.array([first, first + 1, last - 1, last])
+    scales = _tail_scales(levels[outermost], values[outermost])
+    tails = [(levels[first], values[first]), (1 - levels[last], -values[last])]
+    with np.errstate(divide="ignore"):
+        log_mass = np.log(np.add.reduceat(shares * np.diff(levels), first))
+        for (mass, distance), scale in zip(tails, np.maximum(scales, min_scale), strict=True):
+            overlap = (distance + cell / 2).clip(0, cell)
+            in_tail = np.log(mass * -np.expm1(-overlap / scale))
+            log_mass = np.logaddexp(log_mass, in_tail - (distance - cell / 2).clip(0) / scale)
+    return np.asarray(log_mass)
 
 
-def _tail_scales(levels: Floats, values: Floats) -> tuple[float, float]:
+def _tail_scales(levels: Floats, values: Floats) -> tuple[Floats, Floats]:
     """Return the distances over which the lower and the upper tail fall by a factor of e."""
-    lower = (values[1] - values[0]) / math.log(levels[1] / levels[0])
-    upper = (values[-1] - values[-2]) / math.log((1 - levels[-2]) / (1 - levels[-1]))
+    lower = (values[1] - values[0]) / np.log(levels[1] / levels[0])
+    upper = (values[-1] - values[-2]) / np.log((1 - levels[-2]) / (1 - levels[-1]))
     return lower, upper

@@ -1,12 +1,14 @@
 """Predictions in the form of quantiles."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import polars as pl
 import pytest
 from scipy import stats
 
 import regret
-from analysis.stats import crps
+from analysis.stats import crps, log_loss
 from analysis.stats.quantiles import log_mass_at_zero, quantiles_of
 from tests.analysis.stats.test_log_loss import losses, posterior
 from tests.conftest import report, study
@@ -60,7 +62,11 @@ def test_the_expected_crps_of_quantiles_is_above_that_of_the_true_distribution(l
 @pytest.mark.parametrize("values", [[-1, 0.3, 4], [0.05, 0.05, 2], [1, 1, 1]])
 def test_the_cells_probabilities_sum_to_one_and_agree_with_the_quantiles(values):
     levels, values, targets = np.array([0.1, 0.5, 0.8]), np.array(values), np.arange(-600, 900) / 10
-    logs = [log_mass_at_zero(levels, values - y, 0.1, min_scale=0.005) for y in targets]
+    lists = {
+        "levels": [levels.tolist()] * len(targets),
+        "quantiles": (values - targets[:, None]).tolist(),
+    }
+    logs = -log_loss.of_rows(pl.DataFrame(lists | {"error": 0.0, "cell": 0.1}))
     assert np.isfinite(logs).all()
     assert np.exp(logs).sum() == pytest.approx(1)
     wanted = np.array([0.02, 0.3, 0.7, 0.95])
@@ -86,3 +92,13 @@ def test_quantiles_are_sorted_stored_and_mixed_like_other_answers(loss):
 def test_levels_that_describe_no_distribution_are_refused(levels, values):
     with pytest.raises(ValueError, match="Quantiles"):
         regret.Quantiles(levels, values)
+
+
+def test_the_log_loss_scores_many_rows_of_quantiles_in_one_call(monkeypatch):
+    levels = [[0.25, 0.75], None, [0.1, 0.5, 0.9]] * 50
+    quantiles = [[-1.0, 1.0], None, [-1.0, 3.0, 4.0]] * 50
+    rows = pl.DataFrame({"levels": levels, "quantiles": quantiles, "error": 0.0, "cell": 0.1})
+    counted = Mock(wraps=log_mass_at_zero)
+    monkeypatch.setattr(log_loss, "log_mass_at_zero", counted)
+    np.testing.assert_allclose(np.exp(-log_loss.of_rows(rows)), [0.025, np.nan, 0.01] * 50)
+    assert counted.call_count == 1
