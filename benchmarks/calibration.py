@@ -14,7 +14,6 @@ from analysis import classify_growth
 from analysis.report.tables import Table
 from analysis.stats.pairs import Pairs, judge_pairs
 from analysis.stats.probe_judges import MIN_SEEDS
-from analysis.stats.verdict import Exponent
 from benchmarks import known_studies
 from regret.studies.online.probe_limits import BILLED_GROWTH, UNBILLED_GROWTH, rounds_up_to
 
@@ -61,8 +60,9 @@ def by_steps(scenario, noise, steps, seeds, runs):
             rng.lognormal(sigma=0.3, size=(seeds, 1)) * mean * NOISES[noise](rng, (seeds, steps))
         )
         growth = classify_growth(excess)
-        exponent = Exponent.from_finite(growth.exponent, growth.exponent_low, growth.exponent_high)
-        outcomes.append((growth.verdict, exponent and exponent[1:]))
+        low, high = growth.exponent_low, growth.exponent_high
+        interval = (-np.inf if low is None else low, np.inf if high is None else high)
+        outcomes.append((growth.verdict, None if low is None and high is None else interval))
     return verdict_shares(outcomes, TRUE_EXPONENTS[scenario])
 
 

@@ -61,28 +61,59 @@ def contrast(losses: LossArray, first: str, second: str, *, comparisons: int) ->
     if first not in losses.reliable or second not in losses.reliable:
         return None
     difference = losses.loss[first] - losses.loss[second]
-    shared = ~np.isnan(difference)
-    if not shared.any():
+    plain = _mean_difference(losses, difference, comparisons)
+    relative = relative_gap(losses, difference, comparisons=comparisons)
+    if plain is None or relative is None:
         return None
+    shared = ~np.isnan(difference)
     lead = np.bincount(losses.step_index[shared], difference[shared]).cumsum()
     unsettled = np.flatnonzero(lead * np.sign(lead[-1]) <= 0)
     settled = None
     if lead[-1]:
         first_settled = unsettled[-1] + 1 if len(unsettled) else 0
         settled = int(losses.steps[first_settled])
-    seeds, rows = losses.seed_index[shared], None if losses.rows is None else losses.rows[shared]
-    relative = difference / losses.scale(difference)
-    fits = int(shared.any(axis=2).sum())
-    margin = _outlier_margin(difference[shared], fits)
     return Contrast(
-        difference=clustered_mean(
-            difference[shared], seeds, rows, comparisons=comparisons, margin=margin
-        ),
-        relative=_gap(relative[shared], seeds, rows, fits=fits, comparisons=comparisons),
+        difference=plain,
+        relative=relative,
         shared=int(shared.sum()),
         wins=win_share(difference) or 0.0,
         settled_from=settled,
     )
+
+
+def relative_gap(losses: LossArray, difference: Floats, *, comparisons: int = 1) -> Gap | None:
+    """Test differences of losses on each seed's scale, or return None if all of them are NaN.
+
+    A large target raises both its own difference and its seed's scale. That biases their ratio,
+    and enough seeds would make the bias significant. So the gap must also show when each
+    difference is divided by the scale of the other targets alone.
+    """
+    relative = _without_float_error(difference / losses.scale(difference))
+    if (estimate := _mean_difference(losses, relative, comparisons)) is None:
+        return None
+    if len(losses.seeds) > 1:
+        unbiased = _without_float_error(difference / losses.scale_of_other_targets(difference))
+        estimate = _covering(estimate, _mean_difference(losses, unbiased, comparisons))
+    shared = ~np.isnan(difference)
+    return _gap(estimate, relative[shared], losses.seed_index[shared])
+
+
+def _mean_difference(losses: LossArray, difference: Floats, comparisons: int) -> Estimate | None:
+    """Estimate the mean of some differences, allowing for outliers and for the `comparisons`."""
+    shared = ~np.isnan(difference)
+    if not shared.any():
+        return None
+    margin = _outlier_margin(difference[shared], fits=int(shared.any(axis=2).sum()))
+    return losses.estimate(difference, comparisons=comparisons, margin=margin)
+
+
+def _covering(estimate: Estimate, other: Estimate | None) -> Estimate:
+    """Return an estimate whose interval covers another's too, with the p-value to match."""
+    mean, low, high, p_value = estimate
+    if other is None or low is None or high is None or other.low is None or other.high is None:
+        return estimate
+    p_value = max(p_value or 0, other.p_value or 0) if mean * other.mean > 0 else 1.0
+    return Estimate(mean, min(low, other.low), max(high, other.high), p_value)
 
 
 def final_losses(probes: pl.DataFrame, loss: Loss) -> pl.DataFrame:
@@ -108,9 +139,11 @@ def final_contrast(first: pl.DataFrame, second: pl.DataFrame, *, comparisons: in
     if both.is_empty():
         return None
     scale = both["average_loss"].to_numpy().mean() or 1.0
-    relative = (both["loss"] - both["other"]).to_numpy() / scale
-    seeds = both["seed"]
-    return _gap(relative, seeds.to_numpy(), None, fits=seeds.n_unique(), comparisons=comparisons)
+    relative = _without_float_error((both["loss"] - both["other"]).to_numpy() / scale)
+    seeds = both["seed"].rank("dense").to_numpy().astype(np.int64)
+    margin = _outlier_margin(relative, fits=both["seed"].n_unique())
+    estimate = clustered_mean(relative, seeds, comparisons=comparisons, margin=margin)
+    return _gap(estimate, relative, seeds)
 
 
 def _outlier_margin(differences: Floats, fits: int) -> float:
@@ -127,13 +160,13 @@ def _outlier_margin(differences: Floats, fits: int) -> float:
     return float(_UNSEEN_FITS * max(extreme - ordinary, 0) / fits)
 
 
-def _gap(relative: Floats, seeds: Ints, rows: Ints | None, *, fits: int, comparisons: int) -> Gap:
-    relative = np.where(abs(relative) > RELATIVE_FLOAT_ERROR, relative, 0.0)
+def _without_float_error(relative: Floats) -> Floats:
+    return np.where(abs(relative) <= RELATIVE_FLOAT_ERROR, 0.0, relative)
+
+
+def _gap(estimate: Estimate, relative: Floats, seeds: Ints) -> Gap:
+    """Add to the estimate of some relative differences what their seeds say one by one."""
     _, numbered = np.unique(seeds, return_inverse=True)
     signs = np.sign(np.bincount(numbered, relative))
-    margin = _outlier_margin(relative, fits)
-    return Gap(
-        clustered_mean(relative, numbered, rows, comparisons=comparisons, margin=margin),
-        seeds=len(signs),
-        seeds_agree=len(signs) > 1 and abs(signs.sum()) == len(signs),
-    )
+    seeds_agree = len(signs) > 1 and abs(signs.sum()) == len(signs)
+    return Gap(estimate, seeds=len(signs), seeds_agree=seeds_agree)

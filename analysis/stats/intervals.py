@@ -14,6 +14,10 @@ RELATIVE_FLOAT_ERROR = 1e-9
 _BATCHES = 10
 MIN_VALUES_FOR_ONE_SEED = 2 * _BATCHES
 """A single seed with fewer values than this gets no interval."""
+TIME_PARTS = 2 * _BATCHES
+"""Time is cut into so many parts to see whether events outlast a batch."""
+_MIN_SERIAL_CORRELATION, _MAX_SERIAL_CORRELATION = 0.2, 0.9
+"""A lower correlation between neighbouring parts is usually chance."""
 _MIN_STANDARD_ERRORS = 4
 """The denominator of a ratio must be this far above zero."""
 
@@ -52,6 +56,22 @@ def jackknife(residuals: Floats, clusters: Ints) -> tuple[float, float]:
     variance = ((sums / (1 - shares)) ** 2).sum() * (len(shares) - 1) / len(shares)
     effective = (shares**2).sum() ** 2 / (shares**4).sum()
     return float(variance), max(float(effective) - 1, 1.0)
+
+
+def serial_variance(residuals: Floats, times: Ints) -> float:
+    """Return the variance of a sum of residuals if neighbouring parts of time are correlated.
+
+    `times` gives each residual's part. Their sums are taken to follow a first-order
+    autoregression. If they show little correlation, the result is zero.
+    """
+    sums = np.bincount(times, residuals)[np.bincount(times) > 0]
+    squares, parts = float(sums @ sums), len(sums)
+    correlation = float(sums[1:] @ sums[:-1]) / squares if squares else 0.0
+    if correlation < _MIN_SERIAL_CORRELATION:
+        return 0.0
+    # A short series understates its correlation by this much (Marriott and Pope, 1954).
+    correlation = min(correlation + (1 + 4 * correlation) / parts, _MAX_SERIAL_CORRELATION)
+    return squares * parts / (parts - 1) * (1 + correlation) / (1 - correlation)
 
 
 def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
@@ -109,6 +129,7 @@ def clustered_mean(
     seeds: Ints,
     rows: Ints | None = None,
     *,
+    times: Ints | None = None,
     comparisons: int = 1,
     margin: float = 0.0,
 ) -> Estimate:
@@ -116,8 +137,11 @@ def clustered_mean(
 
     Seeds are the replicates. A single seed is split into ten batches of steps instead. If the seeds
     are shuffles of one table, `rows` gives each value's row in it, so that more shuffles cannot
-    narrow the interval below what the table's size allows. The interval and the p-value allow for
-    so many `comparisons`, by Bonferroni's rule, and for a bias of up to `margin` either way.
+    narrow the interval below what the table's size allows. If the seeds meet the same events,
+    `times` says in which of the `TIME_PARTS` each value lies.
+
+    The interval and the p-value allow for so many `comparisons`, by Bonferroni's rule, and for a
+    bias of up to `margin` either way.
     """
     from scipy.special import stdtr
 
@@ -127,6 +151,7 @@ def clustered_mean(
         if count < MIN_VALUES_FOR_ONE_SEED:
             return Estimate(mean)
         clusters = np.arange(count) * _BATCHES // count
+        times = np.arange(count) * TIME_PARTS // count
     scale = float(abs(residuals).max())
     if scale == 0:
         return Estimate(mean, mean, mean, float(mean == 0))
@@ -146,6 +171,8 @@ def clustered_mean(
         row_degrees = max(len(np.unique(rows)) - 1, 1)
         if variance > between:
             degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)
+    if times is not None and (serial := serial_variance(residuals, times)) > variance:
+        variance, degrees = serial, min(degrees, _BATCHES - 1)
     error = scale * math.sqrt(variance) / count
     half = t_quantile(degrees, 1 - (1 - CONFIDENCE) / comparisons) * error + margin
     distance = max(abs(mean) - margin, 0.0)

@@ -12,6 +12,7 @@ from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask, largest_horizon
 from analysis.stats.intervals import (
     RELATIVE_FLOAT_ERROR,
+    TIME_PARTS,
     Estimate,
     Floats,
     Ints,
@@ -23,7 +24,6 @@ from analysis.stats.steps import average_loss, partition
 MAX_INVALID_SHARE = 0.1
 """A learner with a larger share of invalid steps gets no verdict or rank on that dataset."""
 _MIN_PREDICTIONS_FOR_SCALE = 10
-_TIME_STRETCHES = 10
 
 
 class Placement(NamedTuple):
@@ -85,11 +85,14 @@ class LossArray:
 
         Groups share no rows, but may share events. For them, this numbers stretches of time.
         """
+        self._times: Ints | None = None
+        """For groups, the part of the table's time behind each prediction. Two make a stretch."""
         if not questions["row"].has_nulls():
             self.rows = np.nan_to_num(self.to_array(questions, questions["row"])).astype(np.int64)
             if has_groups:
-                edges = np.quantile(self.rows, np.arange(1, _TIME_STRETCHES) / _TIME_STRETCHES)
-                self.rows = edges.searchsorted(self.rows)
+                edges = np.quantile(self.rows, np.arange(1, TIME_PARTS) / TIME_PARTS)
+                self._times = edges.searchsorted(self.rows)
+                self.rows = self._times // 2
         self.has_no_examples: Mask = self.to_array(questions, questions["average"].is_nan()) == 1
         """True for a question with an empty history, which a fitted learner is not asked."""
         self.average_loss: Floats = self.to_array(questions, average_loss(questions, loss_name))
@@ -153,13 +156,24 @@ class LossArray:
         """The learners that have enough valid predictions to be judged and ranked."""
         return [learner for learner in self.loss if learner not in self.unreliable]
 
-    def estimate(self, values: Floats, at: Any = np.s_[:]) -> Estimate | None:
-        """Estimate the mean of `values` over the steps `at`, or return None if all are NaN."""
+    def estimate(
+        self, values: Floats, at: Any = np.s_[:], *, comparisons: int = 1, margin: float = 0.0
+    ) -> Estimate | None:
+        """Estimate the mean of `values` over the steps `at`, or return None if all are NaN.
+
+        `comparisons` and `margin` are as in `clustered_mean`.
+        """
         present = ~np.isnan(values[:, at])
         if not present.any():
             return None
-        rows = None if self.rows is None else self.rows[:, at][present]
-        return clustered_mean(values[:, at][present], self.seed_index[:, at][present], rows)
+        return clustered_mean(
+            values[:, at][present],
+            self.seed_index[:, at][present],
+            None if self.rows is None else self.rows[:, at][present],
+            times=None if self._times is None else self._times[:, at][present],
+            comparisons=comparisons,
+            margin=margin,
+        )
 
     def mean_loss(self, loss: Floats, at: Any = np.s_[:]) -> Estimate | None:
         """Estimate the mean of some losses, with an interval that cannot reach below zero."""
@@ -204,6 +218,32 @@ class LossArray:
             shared = max(shared, totals.sum() / max(counts.sum(), 1))
         scales[is_unclear] = shared or 1.0
         return np.asarray(scales[self.seed_index[..., :1]])
+
+    def scale_of_other_targets(self, values: Floats) -> Floats:
+        """Return `scale` for each prediction, leaving out the running mean's loss on its target.
+
+        A seed that has no such scale of its own gets the mean of all the seeds'.
+        """
+        counted = ~np.isnan(values).all(axis=2, keepdims=True) & ~np.isnan(self.average_loss)
+        own_loss, own_count = np.where(counted, self.average_loss, 0.0), counted.astype(float)
+        totals, counts = (
+            np.bincount(self.seed_index.ravel(), each.ravel())[self.seed_index]
+            for each in (own_loss, own_count)
+        )
+        if self._repeats_its_queries:
+            own_loss, own_count = (
+                each.sum(axis=1, keepdims=True) for each in (own_loss, own_count)
+            )
+        scale = self.scale(values)
+        others = (totals - own_loss) / (counts - own_count).clip(1)
+        others = np.where(others > RELATIVE_FLOAT_ERROR * scale, others, scale.mean())
+        return np.where(counts < _MIN_PREDICTIONS_FOR_SCALE, scale, others)
+
+    @cached_property
+    def _repeats_its_queries(self) -> bool:
+        """True if every step of a seed has the same targets, as the sizes of `plateau` do."""
+        targets = self.to_array(self.questions, self.questions["target"])
+        return bool((targets == targets[:, :1]).all())
 
     def shared(self, learners: Iterable[str], at: Any = np.s_[:]) -> tuple[list[str], Mask]:
         """Return the learners that have predictions in common, and a mask of those predictions.

@@ -90,13 +90,12 @@ def _last_gain(
     is_paired = ~np.isnan(loss[:, half] + loss[:, last])
     if not is_paired.any():
         return None
-    before, after = (loss[:, at][is_paired].mean() for at in (half, last))
-    if in_nats:
-        change = loss[:, last] - loss[:, half]
-    elif before > 0 and after > 0:  # This is the delta method, for the logarithm of the ratio.
+    change = loss[:, last] - loss[:, half]
+    if not in_nats:  # This is the delta method, for the logarithm of the ratio.
+        before, after = (loss[:, at][is_paired].mean() for at in (half, last))
+        if before <= 0 or after <= 0:
+            return None
         change = loss[:, last] / after - loss[:, half] / before + math.log(after / before)
-    else:
-        return None
     mean, low, high, _ = mean_interval(change, None if rows is None else rows[:, last])
     doublings = math.log2(sizes[last] / sizes[half])
 

@@ -6,7 +6,7 @@ from abc import ABC, abstractmethod
 import polars as pl
 from polars.selectors import by_name
 
-from analysis.facts import Design
+from analysis.facts import DatasetInfo, Design
 from analysis.losses import LOSSES, Loss, loss_of
 from analysis.run_data import RunData
 from analysis.stats.histories import VERDICT_HISTORIES, first_judged, window_fills
@@ -117,6 +117,17 @@ class HeldOutJudge(ProbeJudge):
             variance = max(variance, by_seed.var(ddof=1) / len(by_seed))
         return variance
 
+    def _variance_between_functions(self, by_seed: pl.DataFrame) -> float:
+        """Return the variance that the limit may have because each seed has its own function.
+
+        The run's few seeds cannot show how much the comparator's misfit varies. So it is taken to
+        vary as much as the part of the learner's excess that stays with a seed at both sizes.
+        """
+        if not self._limit_excess:
+            return 0.0
+        lasting = by_seed.select(pl.cov("short", "long") - pl.mean("luck_of_queries")).item()
+        return float(lasting / self._steps["seed"].n_unique())
+
     def max_probes(self, steps: int, seeds: int) -> int | None:
         return None if first_judged(steps, self._design.window) else 0
 
@@ -161,7 +172,12 @@ class HeldOutJudge(ProbeJudge):
             short.join(long, on=["seed", "query"], suffix="_long", maintain_order="left")
             .rename({"excess": "short", "excess_long": "long"})
             .group_by("seed", maintain_order=True)
-            .agg(pl.mean("short", "long"), pl.len(), largest=pl.max("long"))
+            .agg(
+                pl.mean("short", "long"),
+                pl.len(),
+                largest=pl.max("long"),
+                luck_of_queries=pl.cov("short", "long").fill_nan(0).fill_null(0) / pl.len(),
+            )
             .filter(2 * pl.col("len") >= pl.max("len"))
             .sort("seed")
         )
@@ -177,7 +193,10 @@ class HeldOutJudge(ProbeJudge):
         growth: float,
         first: int,
     ) -> Judgement | None:
-        """Judge each seed's mean `short` and `long` excess, with the long's `len` and `largest`."""
+        """Judge each seed's mean `short` and `long` excess, with the long's `len` and `largest`.
+
+        `luck_of_queries` is the covariance of the two means that comes of sharing their queries.
+        """
         if by_seed.height < MIN_SEEDS:
             return None
         pairs = Pairs(
@@ -187,7 +206,7 @@ class HeldOutJudge(ProbeJudge):
             largest=by_seed["largest"].to_numpy().max(),
             predictions=int(by_seed["len"].sum()),
             rounding=self._means["rounding"],
-            limit_variance=self._limit_variance,
+            limit_variance=max(self._limit_variance, self._variance_between_functions(by_seed)),
             limit_margin=abs(self._means["margin"]),
             has_noise=bool(probes["truth_std"][0]),
         )
@@ -292,6 +311,7 @@ class StreamJudge(HeldOutJudge):
                 long=late.mean(),
                 len=late.len(),
                 largest=late.max(),
+                luck_of_queries=0.0,
             )
             .sort("seed")
         )
@@ -408,6 +428,11 @@ class TableJudge(ProbeJudge):
         return LearningCurve(rows, final_examples=rows["examples"][0], evidence="steps")
 
 
+def is_ordered_function(dataset: DatasetInfo, limit: Limit) -> bool:
+    """Return whether a user's function gives its examples in an order, other than by drift."""
+    return dataset.kind == "function" and not dataset.has_drift and limit.has_ordered_examples
+
+
 def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[str, ProbeJudge]:
     """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
 
@@ -423,7 +448,7 @@ def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[st
         judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
         if LOSSES[loss].is_code_length:
             judge = None if info.is_table else StreamJudge
-        if info.kind == "function" and limit.has_ordered_examples and judge is HeldOutJudge:
+        if judge is HeldOutJudge and is_ordered_function(info, limit):
             continue
         if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
             online = rule.learner if rule.kind == "online" else ""

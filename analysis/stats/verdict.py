@@ -37,15 +37,6 @@ class Exponent(NamedTuple):
     low: float
     high: float
 
-    @classmethod
-    def from_finite(
-        cls, value: float | None, low: float | None, high: float | None
-    ) -> "Exponent | None":
-        """Return the exponent whose `finite` gives these values, or None if it has no bound."""
-        if low is None and high is None:
-            return None
-        return cls(value, -math.inf if low is None else low, math.inf if high is None else high)
-
     @property
     def straddles_a_threshold(self) -> bool:
         """True if the interval has values of α on both sides of one of the verdict's thresholds."""

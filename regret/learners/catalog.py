@@ -195,8 +195,18 @@ GROUPS: dict[str, tuple[str, ...]] = {
 
 def is_too_large_for_poly(rows: int, columns: int) -> bool:
     """Return True if the products of so many columns would take `poly` too much time or memory."""
-    terms = (columns + 1) * (columns + 2) // 2
+    terms = _poly_terms(columns)
     return terms > 2_000 or terms * rows > 30_000_000
+
+
+def _poly_terms(columns: int) -> int:
+    return (columns + 1) * (columns + 2) // 2
+
+
+def num_coefficients(name: str, columns: int) -> int:
+    """Return the number of coefficients that `poly` or `spline` fits, or else a linear model."""
+    # Each column has seven splines, but they add up to one, as the intercept does.
+    return {"poly": _poly_terms(columns), "spline": 6 * columns + 1}.get(name, columns + 1)
 
 
 def build(name: str) -> Learner:

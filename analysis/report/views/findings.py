@@ -18,6 +18,7 @@ from analysis.report.views.contrasts import Contrasts
 from analysis.report.views.efficiency import Efficiency
 from analysis.report.views.phrases import by_outcome, on, on_some, span, with_counts
 from analysis.report.views.scores import Row, Scores
+from analysis.stats.contrasts import relative_gap
 from analysis.stats.intervals import CONFIDENCE, RELATIVE_FLOAT_ERROR
 from analysis.stats.loss_array import LossArray, average_rank
 from analysis.stats.steps import total
@@ -156,7 +157,7 @@ class Findings:
         if not ratios:
             return f"{subject} cannot be compared with the running mean."
         clauses = []
-        sides = {dataset: _side(ratio.low, ratio.high, of=1) for dataset, ratio in ratios.items()}
+        sides = {dataset: self._side_of_the_mean(dataset, name) for dataset in ratios}
         for side, datasets in _by_side(sides):
             size = _ratios(ratios[dataset].mean for dataset in datasets)
             if len(datasets) == 1:
@@ -164,6 +165,18 @@ class Findings:
             where = f" {on(view, datasets)}"
             clauses.append(_clause(side, "the running mean", where, size, view.loss_name))
         return f"{subject} {'. It '.join(clauses)}."
+
+    def _side_of_the_mean(self, dataset: str, name: str) -> Side:
+        """Return how a learner stands to the running mean.
+
+        Its relative loss must show the gap, and so must the test that a contrast has.
+        """
+        losses, ratio = self._losses[dataset], self._view.relative_losses[dataset, name]
+        gap = relative_gap(losses, losses.loss[name] - losses.average_loss)
+        if ratio is None or gap is None:
+            return "open"
+        side = _side(ratio.low, ratio.high, of=1)
+        return side if side == _side(gap.estimate.low, gap.estimate.high) else "open"
 
     def _with_best_baselines(self, name: str) -> dict[str, Row]:
         """Return a learner's contrast with the best baseline, on each dataset that has one."""
@@ -301,15 +314,15 @@ class Findings:
         view = self._view
         counts: dict[Side, Counter[str]] = {"better": Counter(), "worse": Counter()}
         compared = [
-            (name, ratio)
+            (dataset, name)
             for (dataset, name), ratio in view.relative_losses.items()
             if ratio and name in view.plotted_learners and name in self._losses[dataset].reliable
             if not self._is_the_mean(dataset, name)
         ]
-        if all(name in view.own_learners for name, _ in compared):
+        if all(name in view.own_learners for _, name in compared):
             return []
-        for name, ratio in compared:
-            counts.get(_side(ratio.low, ratio.high, of=1), Counter())[name] += 1
+        for dataset, name in compared:
+            counts.get(self._side_of_the_mean(dataset, name), Counter())[name] += 1
         sentences = ["No learner is shown to beat the running mean."]
         if counts["better"]:
             names = with_counts(view, counts["better"])

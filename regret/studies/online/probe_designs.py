@@ -46,6 +46,18 @@ def ladder_sizes(examples: int, *, is_long: bool) -> list[int]:
     ]
 
 
+def with_peak(ladder: list[int], coefficients: int) -> list[int]:
+    """Add the size at which least squares does worst: as many examples as it has coefficients.
+
+    Its loss can rise and fall again between two doubling sizes, which is called double descent.
+
+    >>> with_peak([12, 25, 50], 36), with_peak([12, 25, 50], 60)
+    ([12, 25, 36, 50], [12, 25, 50])
+    """
+    is_in_range = _MIN_LADDER_SIZE <= coefficients < max(ladder, default=0)
+    return sorted({*ladder, coefficients}) if is_in_range else ladder
+
+
 @dataclass(frozen=True)
 class Horizon:
     """A learner's last step, and the rules by which its history grew until then."""

@@ -14,6 +14,7 @@ from regret.config.simulate import SimulateSettings
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import AnyJob
 from regret.engine.jobs.llm import LLMJob
+from regret.learners.catalog import num_coefficients
 from regret.studies.online.probe_designs import (
     FurtherSeeds,
     HeldOut,
@@ -21,6 +22,7 @@ from regret.studies.online.probe_designs import (
     LateSteps,
     ProbeDesign,
     ladder_sizes,
+    with_peak,
 )
 from regret.studies.online.probe_limits import ProbeLimits
 from regret.studies.plan import Plan
@@ -123,13 +125,17 @@ class ProbeSchedule:
         if (short := first_judged(examples, window)) is None:
             examples, short = steps, short_if_unrounded
         ladder = ladder_sizes(examples, is_long=has_long_ladder)
+        if has_long_ladder:
+            columns = self._streams[dataset][0].X.shape[1]
+            ladder = with_peak(ladder, num_coefficients(job.name, columns))
+        further = [size for size in ladder if size not in (short, examples)]
         return HeldOut(
             source=self._sources[dataset],
             first_seed=self._streams[dataset][0].seed,
             horizon=Horizon(examples + delay, delay, window),
             queries=self._limits.queries_per_question(job.entry, HeldOut.questions),
             short=short,
-            ladder=tuple(size for size in ladder if size != short and size < (window or math.inf)),
+            ladder=tuple(size for size in further if size < (window or math.inf)),
         )
 
     def _late_steps(

@@ -119,3 +119,46 @@ def test_learners_that_begin_late_are_ranked_among_each_other_on_their_rows():
     on_shared_rows = results.tables["shared_loss"].rows
     assert float(dict(on_shared_rows)["average"]) == pytest.approx(steps["loss"].mean(), rel=0.005)
     assert on_shared_rows[-1] == ["(shared rows)", "31"]
+
+
+def skewed(rng):
+    return regret.Concept(
+        features=lambda rng, n: rng.normal(size=(n, 1)), target=lambda X: 10 * np.exp(X[:, 0])
+    )
+
+
+async def too_high_by_a_share(history, query):
+    return 13 * np.exp(query[0])
+
+
+async def too_high_by_its_mean(history, query):
+    return 10 * np.exp(query[0]) + 3 * np.exp(0.5)
+
+
+@pytest.mark.parametrize(
+    "design",
+    [
+        {"steps": 20, "comparator": "none"},
+        {"kind": regret.Plateau, "sizes": [50, 100], "queries": 10},
+    ],
+    ids=["simulate", "plateau"],
+)
+def test_dividing_by_each_seeds_scale_does_not_part_two_equal_learners(design):
+    learners = [too_high_by_a_share, too_high_by_its_mean]
+    results = study(datasets=[skewed], learners=learners, seeds=150, **design)
+    (found,) = results.contrasts.to_dicts()
+    assert found["p_value"] > 0.05
+    assert found["relative_low"] < 0 < found["relative_high"]
+
+
+def test_a_learner_as_good_as_the_running_mean_is_not_said_to_beat_it_on_skewed_targets():
+    async def as_good(history, query):
+        """Be off by as much as the running mean is expected to be."""
+        target, errors = 10 * np.exp(query[0]), abs(population - history.y.mean())
+        return target + errors.mean()
+
+    population = 10 * np.exp(np.random.default_rng(0).normal(size=20_000))
+    design = {"steps": 20, "seeds": 150, "comparator": "none"}
+    results = study(datasets=[skewed], learners=[as_good], **design)
+    assert row(results, "as_good")["relative_loss_low"] > 1
+    assert "too little evidence of a gap" in results.findings[0]

@@ -1,8 +1,10 @@
 """The coverage of intervals."""
 
 import numpy as np
+import pytest
+from scipy.signal import lfilter
 
-from analysis.stats.intervals import ratio_interval
+from analysis.stats.intervals import clustered_mean, ratio_interval
 
 
 def test_a_ratios_interval_holds_although_one_of_three_seeds_outweighs_the_others():
@@ -13,3 +15,15 @@ def test_a_ratios_interval_holds_although_one_of_three_seeds_outweighs_the_other
         found = ratio_interval(above.ravel(), below.ravel(), np.arange(3).repeat(50))
         covered += found is None or found.low <= 2 <= found.high
     assert covered >= 930
+
+
+@pytest.mark.parametrize("groups", [1, 12])
+def test_events_that_outlast_a_batch_of_steps_seldom_pass_for_a_difference(groups):
+    rng, false_answers = np.random.default_rng(0), 0
+    seeds, steps = np.divmod(np.arange(groups * 100), 100)
+    shared = {"rows": steps // 10, "times": steps // 5} if groups > 1 else {}
+    for _ in range(400):
+        events = lfilter([1], [1, -0.9], rng.normal(size=200))[100:]
+        values = events[steps] + rng.normal(size=len(steps)) / 2
+        false_answers += clustered_mean(values, seeds, **shared).p_value < 0.05
+    assert false_answers / 400 < 0.1

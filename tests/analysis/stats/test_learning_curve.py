@@ -90,3 +90,21 @@ def test_the_interval_allows_for_a_curve_that_collapses_between_two_sizes():
     gaps = [Estimate(*[max(1 - size / 21, 1e-4) - level] * 3) for size in sizes]
     found = match_gaps(sizes, gaps, level=level)
     assert 12 <= found.low <= found.examples < 18 < found.high <= 25
+
+
+def test_a_peak_of_least_squares_between_two_doubling_sizes_is_not_missed():
+    """By brute force, `linear` is ahead at 25 examples, behind at 36, and ahead again from 39."""
+
+    def in_35_dimensions(rng):
+        weights = rng.choice([-1.0, 1.0], size=35)
+        return regret.Concept(lambda rng, n: rng.normal(size=(n, 35)), lambda X: X @ weights, 1.0)
+
+    def shrunken(history, query):
+        return 0.4 * query @ (history.X.T @ history.y) / (len(history.y) + 35)
+
+    results = study(
+        datasets=[in_35_dimensions], learners=["linear", shrunken], comparator="truth", steps=100
+    )
+    (found,) = results.efficiency.to_dicts()
+    assert found["examples"] > 36
+    assert found["low"] < 39 < found["high"]

@@ -197,3 +197,21 @@ def test_noise_that_hides_a_named_comparators_misfit_does_not_make_the_truth_its
     settings = {"learners": "linear", "comparator": "linear", "loss": "squared", "probes": 3200}
     found = row(study(datasets=[bent], steps=100, seeds=3, first_seed=4001, **settings), "linear")
     assert holds(found, -0.17)
+
+
+def test_one_seed_whose_function_suits_the_comparator_does_not_make_a_fast_learner_linear():
+    def partly_linear(rng):
+        slope, wave = 5 * rng.normal(size=2)
+        return regret.Concept(
+            features=lambda rng, n: rng.normal(size=(n, 1)),
+            target=lambda X: slope * X[:, 0] + wave * np.cos(2 * X[:, 0]),
+            noise=0.5,
+        )
+
+    design = {"datasets": [partly_linear], "learners": "linear,average", "comparator": "linear"}
+    runs = [
+        study(**design, steps=100, seeds=1, first_seed=1000 * run, probes=6400, out=f"{run}")
+        for run in range(1, 6)
+    ]
+    assert "linear" not in [row(results, "linear")["verdict"] for results in runs]
+    assert "linear" in [row(results, "average")["verdict"] for results in runs]
