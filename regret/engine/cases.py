@@ -32,11 +32,15 @@ class Cases(tuple[Case, ...]):
         frame = pl.DataFrame({"dataset": datasets} | columns)
         return frame.with_columns(pl.col("row").replace(_NO_ROW, None))
 
-    @cached_property
+    @property
     def with_examples(self) -> "Cases":
         """The same cases, without any question whose history is empty."""
-        if all(case.questions.stop.all() for case in self):
-            return self
+        # Caching `self` would make a cycle, which keeps the streams until the next full collection.
+        has_empty = not all(case.questions.stop.all() for case in self)
+        return self._without_empty if has_empty else self
+
+    @cached_property
+    def _without_empty(self) -> "Cases":
         kept = (Case(case.stream, case.questions[case.questions.stop > 0]) for case in self)
         return Cases(case for case in kept if len(case.questions))
 

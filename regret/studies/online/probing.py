@@ -136,14 +136,18 @@ class _Prober:
     async def ask_round(self, curves: list[ProbedCurve]) -> None:
         """Ask each of these curves its next round."""
         for batch in _batches(curves):
-            drawn = self._draw_next_rounds([each for each in batch if each.job not in self.failed])
-            for history, cases in drawn.items():
-                answers = await self._ask(batch, history, cases)
-                if history == WHOLE_STREAM:
-                    answers = streams_ready_to_score(answers, self._data)
-                for key, rows in partition(answers, "dataset", "learner").items():
-                    earlier = self.probes.get(key, rows.clear())
-                    self.probes[key] = pl.concat([earlier, rows], how="diagonal")
+            await self._ask_batch(batch)
+
+    async def _ask_batch(self, batch: list[ProbedCurve]) -> None:
+        """Draw and ask these curves' next rounds. Their streams are freed on return."""
+        drawn = self._draw_next_rounds([each for each in batch if each.job not in self.failed])
+        for history, cases in drawn.items():
+            answers = await self._ask(batch, history, cases)
+            if history == WHOLE_STREAM:
+                answers = streams_ready_to_score(answers, self._data)
+            for key, rows in partition(answers, "dataset", "learner").items():
+                earlier = self.probes.get(key, rows.clear())
+                self.probes[key] = pl.concat([earlier, rows], how="diagonal")
 
     async def _ask(
         self, curves: list[ProbedCurve], history: str, cases: dict[AnyJob, list[Case]]
