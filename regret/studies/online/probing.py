@@ -12,7 +12,7 @@ from analysis.facts import Message
 from analysis.run_data import PROBES, RunData
 from analysis.stats.limit import comparator_limits
 from analysis.stats.loss_array import MAX_INVALID_SHARE, largest_complete_block
-from analysis.stats.probe_judges import ProbeJudge, probe_judges
+from analysis.stats.probe_judges import ProbeJudge, is_ordered_function, probe_judges
 from analysis.stats.probes import WHOLE_STREAM, score_probes, usable_probes
 from analysis.stats.steps import DISTRIBUTION, QUESTION, partition, score
 from regret.config.simulate import SimulateSettings
@@ -40,8 +40,7 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
     ordered = [
         Message(f"The examples of {name} come in an order, so its steps alone give its verdicts.")
         for name, limit in limits.items()
-        if name not in judges and data.datasets[name].kind == "function"
-        if not data.datasets[name].has_drift and limit.has_ordered_examples
+        if name not in judges and is_ordered_function(data.datasets[name], limit)
     ]
     data = replace(data, notes=data.notes + ordered + schedule.notes_on_unused_probes())
 
