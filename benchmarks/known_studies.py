@@ -1,5 +1,6 @@
 """Whole studies whose right answer is known, for `benchmarks.calibration`."""
 
+import itertools
 import math
 import tempfile
 from collections import Counter
@@ -407,6 +408,27 @@ def outliers():
     print_table("Equal learners, with outliers", ["targets", "sizes", "significant, %"], rows)
 
 
+async def misses_the_other_factor(history, query):
+    """Predict `shops_table` as well as `misses_a_factor` does."""
+    return query[0] + query[2]
+
+
+def lasting_events():
+    """Print how often two equal forecasts show a significant contrast when their errors last."""
+    rows, runs = [], 200
+    settings = {"steps": 100, "comparator": "none", "target": "y", "features": "x,a,b"}
+    settings["learners"] = [misses_a_factor, misses_the_other_factor]
+    for correlation, shops in itertools.product((0.9, 0.98), (1, 12)):
+        significant = 0
+        for run in range(runs):
+            table = pl.DataFrame(shops_table(101, run, correlation)).filter(pl.col("shop") < shops)
+            group = "shop" if shops > 1 else None
+            results = run_study(regret.Simulate, data=table, group=group, **settings)
+            significant += results.contrasts["p_value"][0] < 0.05
+        rows.append([correlation, shops, f"{100 * significant / runs:.1f}"])
+    print_table("Equal forecasts", ["correlation", "shops", "significant, %"], rows)
+
+
 def contrasts():
     """Print how often ten equal learners show a significant contrast."""
     rows = []
@@ -480,4 +502,13 @@ def plateaus():
     print_table(title, ["answer", "runs"], rows)
 
 
-SECTIONS = [not_learning, learning, stability, contrasts, outliers, efficiency, plateaus]
+SECTIONS = [
+    not_learning,
+    learning,
+    stability,
+    contrasts,
+    outliers,
+    lasting_events,
+    efficiency,
+    plateaus,
+]
