@@ -108,11 +108,11 @@ class Reply:
             last = replace(self, scores=())
             earlier = replace(last, shares_its_prompt=True, input_tokens=0, output_tokens=0)
             earlier = replace(earlier, cached_tokens=0, cost=None if self.cost is None else 0.0)
-            *others, final = (
-                score._asdict() | {"share_of_passage": self._share_of_passage(position)}
-                for position, score in enumerate(self.scores)
-            )
-            return [*(replace(earlier, **fields) for fields in others), replace(last, **final)]
+            replies = [earlier] * (len(self.scores) - 1) + [last]
+            return [
+                replace(replies[at], text=text, nats=nats, share_of_passage=self._share(at))
+                for at, (text, nats) in enumerate(self.scores)
+            ]
         if not self.other_choices:
             return [self]
         count = 1 + len(self.other_choices)
@@ -125,8 +125,8 @@ class Reply:
                 later = replace(later, **{name: share})
         return [first, *(replace(later, **choice._asdict()) for choice in self.other_choices)]
 
-    def _share_of_passage(self, position: int) -> dict[str, float | None]:
-        """Return one target's share of the usage. The shares add up to the totals."""
+    def _share(self, position: int) -> dict[str, float | None]:
+        """Return one scored target's share of the usage. The shares add up to the totals."""
         count = len(self.scores)
         share = {"cost": None if self.cost is None else self.cost / count}
         for name in ("input_tokens", "cached_tokens", "output_tokens"):
