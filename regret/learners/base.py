@@ -16,7 +16,7 @@ from streams.stream import Floats, Stream
 
 @dataclass(frozen=True)
 class History:
-    """The labelled examples that a learner may use for one prediction, oldest first.
+    """The examples that a learner may use for one prediction, oldest first.
 
     A learner that is written as a function receives one as its first argument. The arrays are
     copies, so the function may change them.

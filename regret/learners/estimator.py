@@ -13,7 +13,13 @@ from numpy.typing import ArrayLike
 from regret.learners import least_squares
 from regret.learners.answers import Answer
 from regret.learners.base import History, Learner
-from regret.learners.fast import FastPath, find_fast_path, find_slowdown, with_fused_objective
+from regret.learners.fast import (
+    FastPath,
+    find_fast_path,
+    find_slowdown,
+    type_name,
+    with_fused_objective,
+)
 from streams.stream import Floats, Stream
 
 _FEW_EXAMPLES = 20
@@ -150,6 +156,10 @@ class Estimator(Learner):
         if self.min_examples > 1:
             return None
         return find_fast_path(self.fresh(sys.maxsize), self.neighbours)
+
+    @property
+    def is_tree_ensemble(self) -> bool:
+        return type_name(self.estimator).startswith("ensemble.")
 
     def fast_path_slowdown(self) -> str:
         return find_slowdown(self.estimator)

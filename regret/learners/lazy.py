@@ -35,6 +35,10 @@ class LazyEstimator(Learner):
         """
         return fingerprint((self.name, _source_hash(), numeric_versions(), sys.version))
 
+    @property
+    def is_tree_ensemble(self) -> bool:
+        return self.name in catalog.GROUPS["trees"]
+
     def variant(self, stream: Stream) -> str:
         """Return what the built learner would, without building it."""
         return TABLE_VARIANT if stream.is_table and self.name in ("linear", "poly") else ""

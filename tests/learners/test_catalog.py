@@ -62,3 +62,9 @@ def test_a_lazy_estimator_has_the_built_ones_variant_without_being_built():
         assert lazy.variant(function) == built.variant(function), name
         assert lazy.variant(table) == built.variant(table), name
         assert "built" not in vars(lazy)
+
+
+def test_a_lazy_learner_knows_whether_it_is_a_tree_ensemble_without_being_built():
+    built = {name for name in catalog.CATALOG if catalog.build(name).is_tree_ensemble}
+    lazy = {name for name in catalog.CATALOG if lazy_learner(name).is_tree_ensemble}
+    assert built == lazy == {"random_forest", "bagging", "gradient_boosting", "adaboost"}

@@ -15,7 +15,6 @@ from regret.learners.warm_up import SHARED_TREE_KERNELS
 from streams.errors import describe
 
 _SLOW_CHECK_SECONDS = 6
-_MIN_ENSEMBLE_MILLISECONDS = 10
 _CHECK_HISTORY_SIZES = (6, 40, 200)
 """A fast path is checked on the questions whose numbers of examples are nearest to these."""
 
@@ -33,7 +32,7 @@ class FastPathChecker:
             (queue for queue in queues if not self.allows(queue)),
             key=lambda queue: -(queue.refits.milliseconds or 0),
         )
-        has_trees = any(_is_tree_ensemble(queue) for queue in self._waiting)
+        has_trees = any(queue.refits.learner.is_tree_ensemble for queue in self._waiting)
         self._to_compile = list(SHARED_TREE_KERNELS) if has_trees else []
         self._compiling = 0
         """The number of those that an executor is compiling now."""
@@ -71,8 +70,8 @@ class FastPathChecker:
 
     def _can_start(self, queue: RefitQueue) -> bool:
         """Return whether a check would neither repeat another, nor compile the same kernels."""
-        if not _is_tree_ensemble(queue):
-            return all(map(_is_tree_ensemble, self._running))
+        if not queue.refits.learner.is_tree_ensemble:
+            return all(each.refits.learner.is_tree_ensemble for each in self._running)
         # A learner and a comparator candidate are the same ensemble.
         is_running = any(each.refits.identity == queue.refits.identity for each in self._running)
         return not self._compiling and not is_running
@@ -122,11 +121,6 @@ class FastPathChecker:
             self._progress.note(
                 "Still preparing the fast paths. Only their first use has to compile them."
             )
-
-
-def _is_tree_ensemble(queue: RefitQueue) -> bool:
-    """Return whether a learner with a fast path is one of the catalog's tree ensembles."""
-    return (queue.refits.milliseconds or 0) >= _MIN_ENSEMBLE_MILLISECONDS
 
 
 def _check_key(refits: Refits) -> CheckKey:

@@ -22,8 +22,6 @@ FAST_BATCH_SIZE = 16
 
 # First guesses of a learner's speed, which are used until one of its tasks has been timed.
 _DEFAULT_REFIT_MILLISECONDS = 20
-_INCREMENTAL_BELOW_SECONDS = 0.01
-"""If a plain refit is quicker than this, the fast path is assumed to update incrementally."""
 _INCREMENTAL_STEP_SECONDS = 1.5e-6
 _TREE_PATH_SPEEDUP = 100
 
@@ -58,7 +56,7 @@ class RefitQueue:
         self._retries: deque[Batch] = deque()
         """The parts of crashed tasks. Each runs alone, to find the step that caused the crash."""
         refit_seconds = (refits.milliseconds or _DEFAULT_REFIT_MILLISECONDS) / 1000
-        self._is_incremental = refits.fast and refit_seconds < _INCREMENTAL_BELOW_SECONDS
+        self._is_incremental = refits.fast and not refits.learner.is_tree_ensemble
         if self._is_incremental:
             self._seconds_per_unit = _INCREMENTAL_STEP_SECONDS
         elif refits.fast:
