@@ -95,6 +95,17 @@ class RunData:
     """The reasons why the run is incomplete."""
 
     @property
+    def is_online(self) -> bool:
+        """True if each example is predicted in turn, and false if the queries are held out."""
+        return any(info.design.is_online for info in self.datasets.values())
+
+    @property
+    def probe_seeds(self) -> int | None:
+        """The number of seeds that the probes use, or None if the steps use at least as many."""
+        count = self.probes["seed"].n_unique()
+        return count if count > self.questions["seed"].n_unique() else None
+
+    @property
     def groups(self) -> pl.DataFrame:
         """The `dataset`, the `seed` and the name, as `group`, of each group of the run's tables."""
         names = [

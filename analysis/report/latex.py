@@ -80,7 +80,7 @@ def paragraph(text: str) -> str:
     the best: \mbox{}random\_\allowbreak{}forest
     """
     # LaTeX does not hyphenate a word that a box touches.
-    unhyphenated = re.sub(r"(?<= )(?=[A-Za-z]{5,}(?:\\_|[:/+]\w))", r"\\mbox{}", escaped(text))
+    unhyphenated = re.sub(r"(?<=[ `])(?=[A-Za-z]{5,}(?:\\_|[:/+]\w))", r"\\mbox{}", escaped(text))
     return re.sub(r"([:/+,]|{-}|\\_)(?! )(?!\d{3}\b)", r"\1\\allowbreak{}", unhyphenated)
 
 

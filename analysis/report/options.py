@@ -33,3 +33,7 @@ class ReportOptions:
     """True if the run was allowed to send probes to its language models."""
     spell_option: Callable[[str, object], str] = "{}={}".format
     """Writes an option and its value as the user would give them: as a flag, or in Python."""
+
+    def label(self, name: str) -> str:
+        """Return the name to show for a learner or a dataset."""
+        return self.labels.get(name, name)

@@ -31,7 +31,7 @@ def ready_to_score(data: RunData, loss: Loss) -> RunData:
         questions=data.questions.with_columns(cell=_cell(data)),
         probes=streams_ready_to_score(probes, data),
     )
-    if not _is_online(data):
+    if not data.is_online:
         _require_held_back_errors(data, loss)
         return data
     questions = with_earlier_errors(data.questions, _delays(data), of="average")
@@ -50,7 +50,7 @@ def check_scorable(data: RunData, loss: Loss) -> None:
         _require_numbers(data, loss)
         return
     _require_probabilities(data, loss)
-    if not _is_online(data):
+    if not data.is_online:
         _require_imported_distributions(data, loss)
 
 
@@ -63,10 +63,6 @@ def streams_ready_to_score(probes: pl.DataFrame, data: RunData) -> pl.DataFrame:
                 rows = with_earlier_errors(rows, _delays(data), of=column)
         learners.append(rows)
     return pl.concat(learners).with_columns(cell=_cell(data))
-
-
-def _is_online(data: RunData) -> bool:
-    return any(info.design.is_online for info in data.datasets.values())
 
 
 def _delays(data: RunData) -> dict[str, int]:

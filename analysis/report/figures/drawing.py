@@ -25,7 +25,7 @@ _GUTTER = 42
 """A panel's y ticks and label take at most about this many points."""
 
 
-class PaperFigure(Figure):
+class _TrueTypeFigure(Figure):
     """A figure that is saved with TrueType fonts, since publishers refuse matplotlib's Type 3."""
 
     def savefig(self, *args: Any, **options: Any) -> None:
@@ -87,7 +87,9 @@ def draw(layout: Layout) -> Figure:
     size = np.array([width.figure, layout.rows * layout.row_height + lines * line])
 
     with _settings(layout):
-        figure = PaperFigure(figsize=tuple(size / POINTS_PER_INCH), dpi=200, layout="constrained")
+        figure = _TrueTypeFigure(
+            figsize=tuple(size / POINTS_PER_INCH), dpi=200, layout="constrained"
+        )
         figure.suptitle("\n".join(title), linespacing=1)
         cells = figure.add_gridspec(max(layout.rows, 1), layout.columns)
         for place, (panel, heading) in enumerate(zip(layout.panels, panel_titles, strict=True)):

@@ -14,6 +14,7 @@ from importlib.resources import files
 import jinja2
 
 from analysis.facts import Parameters
+from analysis.losses import LOSSES
 from analysis.report.methods.counts import dataset_counts, learner_counts, model_counts
 from analysis.report.options import ReportOptions
 from analysis.report.prose import PAPER_CITATION, Paragraph, Sentence, listed, spanned
@@ -27,16 +28,14 @@ def build_methods(
     data: RunData, options: ReportOptions, scoring: Sequence[Paragraph]
 ) -> list[Paragraph]:
     """Return all the paragraphs of the methods. Those on `scoring` come from the study's view."""
-
-    def label(name: str) -> str:
-        return options.labels.get(name, name)
-
+    label = options.label
     variables = {
         "data": data,
         "asked": dataset_counts(data),
         "answered": learner_counts(data),
         "usage": model_counts(data),
         "analysed_with": options.regret_version,
+        "is_code_length": LOSSES[options.loss].is_code_length,
         "label": label,
         "labels": lambda names: listed(map(label, names)),
     }

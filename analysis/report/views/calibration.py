@@ -2,7 +2,6 @@
 
 from functools import partial
 
-import numpy as np
 import polars as pl
 
 from analysis.report.figures import plots
@@ -53,7 +52,7 @@ class Calibration:
             ["dataset", "learner", "steps", *header, "rows"],
             rows,
             "Too few targets inside means over-confidence. Few samples cannot show every "
-            "interval, so the nearest is used, and the share that is due in it is given.",
+            "interval, so the nearest is used, and the share expected in it is given as “due”.",
             labels=3,
         )
 
@@ -95,7 +94,7 @@ class Calibration:
 
     def _coverage_figure(self) -> Layout:
         """Lay out the figure of interval coverage against the step."""
-        title = "Share of targets inside each interval. Pale: the share that is due"
+        title = "Share of targets inside each interval. Pale: the expected share"
         labels = Labels(title, "step", "coverage, %")
         return plots.coverage(labels, self._panels("coverage"), self._view.styles, self._view.width)
 
@@ -115,7 +114,7 @@ class Calibration:
             if along == "step":
                 rows = rows.filter(pl.col("seed") == pl.min("seed"))
             inner, outer = (rows.filter(level=level).sort(along) for level in LEVELS)
-            at = np.unique(np.linspace(0, inner.height - 1, _MAX_STEPS_PLOTTED).astype(int))
+            at = plots.evenly_spaced(inner.height, _MAX_STEPS_PLOTTED)
             title = self._view.label(dataset)
             if along == "step":
                 title += f", seed {rows['seed'][0]}"

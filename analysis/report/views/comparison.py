@@ -36,8 +36,7 @@ class _ComparisonView(StudyView):
         self.rows = {
             (losses.dataset, name): self.summary_row(losses, name, self.rankings[losses.dataset])
             for losses in self.loss_arrays
-            for name in self.learners
-            if name in losses.loss
+            for name in self.learners_on(losses)
         }
         sizes = sorted(set(data.questions["step"]))
         # Each seed has one query, unless there is a test file, which one seed is asked all of.
@@ -94,19 +93,12 @@ class _ComparisonView(StudyView):
     def _average_rank(self, learner: str, datasets: Sequence[str]) -> float | None:
         return average_rank(learner, (self.rankings[dataset] for dataset in datasets))
 
-    def _stopped_early(self, learner: str, datasets: Sequence[str]) -> bool:
-        """Return True if a learner stopped before the others on any of the datasets."""
-        return any(self.rankings[dataset].placements[learner].stopped_early for dataset in datasets)
-
     def _average_cell(self, learner: str, datasets: Sequence[str]) -> str:
         """Format a learner's average rank over datasets, with a mark if it stopped early."""
         if (rank := self._average_rank(learner, datasets)) is None:
             return NOTHING
-        return (
-            f"{rank:.2f}{STOPPED_EARLY_MARK}"
-            if self._stopped_early(learner, datasets)
-            else f"{rank:.2f}"
-        )
+        stopped_early = any(self.stopped_early(dataset, learner) for dataset in datasets)
+        return f"{rank:.2f}{STOPPED_EARLY_MARK if stopped_early else ''}"
 
     def _error_table(self) -> Table:
         """Return the table of mean loss with its 95% interval, by learner and dataset."""

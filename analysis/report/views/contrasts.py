@@ -8,7 +8,8 @@ import polars as pl
 
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING, interval, number
-from analysis.report.views.scores import Row, Schema, Scores
+from analysis.report.views.scores import Row, Scores
+from analysis.run_data import Schema
 from analysis.stats.contrasts import Gap, contrast, final_contrast, final_losses
 from analysis.stats.intervals import holm
 from analysis.stats.loss_array import LossArray
@@ -121,7 +122,7 @@ class Contrasts:
     def table(self) -> Table:
         """Return the table of contrasts. An online study's also says who is ahead, from when."""
         view, prefixes = self._view, _prefixes(self._rows)
-        is_online = any(info.design.is_online for info in view.data.datasets.values())
+        is_online = view.data.is_online
         rows = [
             [
                 *self._labels(row, "dataset", "learner", "against"),

@@ -8,7 +8,8 @@ import polars as pl
 
 from analysis.report.tables import Table
 from analysis.report.text import NOTHING
-from analysis.report.views.scores import Schema, Scores
+from analysis.report.views.scores import Scores
+from analysis.run_data import Schema
 from analysis.stats.learning_curve import Match
 
 _SCHEMA: Schema = {

@@ -93,7 +93,7 @@ class Findings:
         """`when` is a phrase for the predictions that count, such as "over all steps"."""
         self._view, self._contrasts, self._efficiency = view, contrasts, efficiency
         self._when = when
-        self._losses = {losses.dataset: losses for losses in view.loss_arrays}
+        self._losses = view.losses_on
         baselines = [name for name, info in view.data.learners.items() if info.is_baseline]
         self._best_baselines = {
             dataset: best for dataset in view.datasets if (best := view.leader(dataset, baselines))
@@ -105,7 +105,7 @@ class Findings:
         findings = []
         for name in self._view.own_learners:
             progress, contrasts = progress_of(name), self._own_contrasts[name]
-            label = self._view.label(name)
+            quoted = self._view.quoted(name)
             doubts = [*self._doubts(name, contrasts), *progress.doubts]
             main = [self._against_the_mean(name), *self._against_the_best_baseline(contrasts)]
             sentences = [
@@ -114,9 +114,9 @@ class Findings:
                 *self._examples_to_match(name),
                 *progress.sentences,
                 *self._against_other_prompts(name),
-                *([f"For {label}, note that {'; '.join(doubts)}."] if doubts else []),
+                *([f"For {quoted}, note that {'; '.join(doubts)}."] if doubts else []),
             ]
-            findings.append(Finding(sentences, label))
+            findings.append(Finding(sentences, self._view.label(name)))
         return findings
 
     def notes_on_planned_contrasts(self) -> list[str]:
@@ -128,7 +128,7 @@ class Findings:
         )
         spell = self._view.options.spell_option
         return [
-            f"If you planned to compare {name} with {other} before you saw any results, give "
+            f"If you planned to compare “{name}” with “{other}” before you saw any results, give "
             f"`report` this folder and {spell('contrast', [f'{name},{other}'])}. That test is not "
             "corrected for all pairs."
             for name, other in pairs
@@ -146,7 +146,7 @@ class Findings:
 
     def _against_the_mean(self, name: str) -> str:
         view = self._view
-        subject = view.label(name)
+        subject = view.quoted(name)
         if view.data.learners[name].model:
             subject = f"The language model {subject}"
         ratios = {
@@ -192,7 +192,7 @@ class Findings:
         rows = {dataset: row for dataset, row in contrasts.items() if dataset not in is_the_mean}
         clauses = []
         for side, datasets in _by_side({d: _side_of_contrast(rows[d]) for d in rows}):
-            names = {view.label(rows[dataset]["against"]) for dataset in datasets}
+            names = {view.quoted(rows[dataset]["against"]) for dataset in datasets}
             other = f"the best baseline ({names.pop()})" if len(names) == 1 else "the best baseline"
             size = self._loss_ratios(rows, datasets)
             clauses.append(_clause(side, other, on_some(view, datasets), size))
@@ -218,11 +218,11 @@ class Findings:
         if matches:
             has = span(f"{n:,}" for n in sorted(each.learner_examples for each in matches.values()))
             needed = "; ".join(
-                f"{view.label(match.baseline)}, with {match.needs}{on_some(view, datasets)}"
+                f"{view.quoted(match.baseline)}, with {match.needs}{on_some(view, datasets)}"
                 for match, datasets in by_outcome(matches).items()
             )
             yield (
-                f"The quickest baseline to match the loss of {view.label(name)} after {has} "
+                f"The quickest baseline to match the loss of {view.quoted(name)} after {has} "
                 f"examples is {needed}."
             )
 
@@ -235,11 +235,11 @@ class Findings:
             side: Side = "better" if test["relative_difference"] < 0 else "worse"
             sides[test["dataset"]] = side if is_shown else "open"
         clauses = [
-            _clause(side, view.label(tests[0]["against"]), on_some(view, datasets))
+            _clause(side, view.quoted(tests[0]["against"]), on_some(view, datasets))
             for side, datasets in _by_side(sides)
         ]
         if clauses and (model := view.data.learners[name].model):
-            subject = f"{view.label(name)} has the prompt “{model.prompt.name}”"
+            subject = f"{view.quoted(name)} has the prompt “{model.prompt.name}”"
             yield f"{subject}, and {'; it '.join(clauses)}."
 
     def _cost(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
@@ -257,7 +257,7 @@ class Findings:
         }
         if sides and "better" not in sides:
             what += ". For that, it shows no gain over the best baseline, which is nearly free"
-        yield f"The {counted(steps.height, 'prediction')} of {view.label(name)} {what}."
+        yield f"The {counted(steps.height, 'prediction')} of {view.quoted(name)} {what}."
 
     def _doubts(self, name: str, contrasts: dict[str, Row]) -> Iterator[str]:
         """Yield a clause for each reason to doubt the comparisons of a learner."""
@@ -270,10 +270,7 @@ class Findings:
             yield clause
         if absent := [losses.dataset for losses in arrays if name not in losses.loss]:
             yield f"it made no prediction{on_some(view, absent)}"
-        placements = {d: ranking.placements.get(name) for d, ranking in view.rankings.items()}
-        if short := [
-            d for d, placement in placements.items() if placement and placement.stopped_early
-        ]:
+        if short := [dataset for dataset in view.datasets if view.stopped_early(dataset, name)]:
             yield f"it made fewer predictions than other learners{on_some(view, short)}"
         if max(len(losses.seeds) for losses in arrays) == 1:
             yield f"all this rests on one {view.seed_noun}"
@@ -357,7 +354,7 @@ class Findings:
             wins, top = Counter(leaders.values()), min(ranks, key=ranks.__getitem__)
             winner, count = wins.most_common(1)[0]
             if count > wins[top]:
-                main += f" But {view.label(winner)} wins the most datasets, {count}."
+                main += f" But {view.quoted(winner)} wins the most datasets, {count}."
             sentences.insert(0, main)
         if shown := {d: leader for d, leader in leaders.items() if self._beats_all(d, leader)}:
             sentences.append(
@@ -384,8 +381,8 @@ class Findings:
         outcomes = {d: (*_pair(row), _side_of_contrast(row)) for d, row in rows.items()}
         for (first, other, side), datasets in by_outcome(outcomes).items():
             size, where = self._loss_ratios(rows, datasets), on_some(view, datasets)
-            clause = _clause(side, f"the next ({view.label(other)})", where, size)
-            clauses.append(f"the best learner ({view.label(first)}) {clause}")
+            clause = _clause(side, f"the next ({view.quoted(other)})", where, size)
+            clauses.append(f"the best learner ({view.quoted(first)}) {clause}")
         if clauses:
             yield f"Apart from the baselines, {'; '.join(clauses)}."
         if hidden := self._hidden_by_correction(rows):
@@ -399,12 +396,12 @@ class Findings:
     def _first_few(self, scores: Mapping[str, float], format: Callable[[float], str]) -> str:
         """List the three learners with the lowest scores, each with its score."""
         first = sorted(scores, key=scores.__getitem__)[:3]
-        return ", then ".join(f"{self._view.label(n)} ({format(scores[n])})" for n in first)
+        return ", then ".join(f"{self._view.quoted(n)} ({format(scores[n])})" for n in first)
 
     def _on_their_datasets(self, learners: Mapping[str, str]) -> str:
         """List some datasets' learners, as in "a on x and y; b on z"."""
         view, groups = self._view, by_outcome(learners)
-        return "; ".join(view.label(name) + on_some(view, groups[name]) for name in groups)
+        return "; ".join(view.quoted(name) + on_some(view, groups[name]) for name in groups)
 
     def _average_ranks(self) -> dict[str, float]:
         """Return the average rank of each learner that finished on every dataset."""

@@ -304,7 +304,7 @@ class _OnlineView(StudyView):
             return f"{shown} ({row['shared_rows']:,} rows)" if has_rows else shown
 
         def final_regret(row: Row) -> str:
-            losses = self.loss_arrays[self.datasets.index(row["dataset"])]
+            losses = self.losses_on[row["dataset"]]
             return _with_interval("final_regret", row) + self._size_note(losses, row["learner"])
 
         return self._detail_table(
@@ -373,7 +373,7 @@ class _OnlineView(StudyView):
             self.panel_title(dataset): lines for dataset, lines in by_dataset.items() if lines
         }
         chosen = by_outcome(self.comparators)
-        which = "; ".join(f"{self.label(name)}{on_some(self, chosen[name])}" for name in chosen)
+        which = "; ".join(f"{self.quoted(name)}{on_some(self, chosen[name])}" for name in chosen)
         note = f"Lower is better, and a curve bends while it improves. The comparator is {which}."
         if not self.online_comparators and chosen.keys() & set(self.learners):
             note += " That is a fit in hindsight, and not the online learner of the same name."

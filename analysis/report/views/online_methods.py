@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 import polars as pl
 
 from analysis.report.prose import PAPER_CITATION, Paragraph, Sentence, listed
+from analysis.report.views.phrases import span
 from analysis.run_data import ComparatorRule
 from analysis.stats.limit import LimitKind
 from analysis.stats.pairs import STABLE_FLAT_SEEDS, STABLE_WIDTH
@@ -166,7 +167,7 @@ def _curves_text(count: int, curves: int) -> str:
 
 def _range_text(values: pl.Series) -> str:
     """Format a column's range as "minimum to maximum", or as one number if they are equal."""
-    return " to ".join(f"{end:,}" for end in dict.fromkeys(values.sort()[[0, -1]]))
+    return span(f"{value:,}" for value in values.sort())
 
 
 def _probe_sentences(

@@ -46,7 +46,7 @@ def with_counts(view: Scores, counts: Mapping[str, int]) -> str:
         where = f" on {count}" if phrases else f" on {count} of the {total} datasets"
         if count == total:
             where = f" {on(view, view.datasets)}"
-        phrases.append(listed(map(view.label, names)) + (where if total > 1 else ""))
+        phrases.append(listed(map(view.quoted, names)) + (where if total > 1 else ""))
     return "; ".join(phrases)
 
 

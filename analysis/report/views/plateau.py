@@ -170,7 +170,7 @@ class _PlateauView(StudyView):
                 clauses.append(f"it was {answer}{where}")
             else:
                 clauses.append(f"there are {answer} whether it was still improving{where}")
-        opening = f"For {self.label(learner)} at its largest size"
+        opening = f"For {self.quoted(learner)} at its largest size"
         return Progress([f"{opening}, {'; '.join(clauses)}."] if clauses else [])
 
     def _who_improves(self) -> list[Finding]:
@@ -197,7 +197,7 @@ class _PlateauView(StudyView):
                 first = (
                     name for name, at in placements.items() if at.rank == 1 and not at.stopped_early
                 )
-                leaders[losses.dataset] = listed(map(self.label, first))
+                leaders[losses.dataset] = listed(map(self.quoted, first))
         if not leaders:
             return []
         lowest = "; ".join(f"{name}{on_some(self, d)}" for name, d in by_outcome(leaders).items())
@@ -210,7 +210,7 @@ class _PlateauView(StudyView):
 
     def _matches(self, dataset: str, learner: str, baselines: list[str]) -> LearnerMatches:
         """Find how many examples each baseline needs to match a learner at its largest size."""
-        losses = self.loss_arrays[self.datasets.index(dataset)]
+        losses = self.losses_on[dataset]
         last = np.flatnonzero(~np.isnan(losses.loss[learner]).all(axis=(0, 2)))[-1]
         scale = losses.scale(losses.average_loss)
         final = losses.loss[learner][:, [last]] / scale
@@ -273,7 +273,7 @@ class _PlateauView(StudyView):
 
     def _seed_count_note(self, row: Row) -> str:
         """Return a suffix such as " [2 seeds]" if a summary row has fewer seeds than the study."""
-        losses = self.loss_arrays[self.datasets.index(row["dataset"])]
+        losses = self.losses_on[row["dataset"]]
         loss = losses.loss[row["learner"]][:, losses.steps == row["step"]]
         seeds = int((~np.isnan(loss)).any(axis=(1, 2)).sum())
         return f" [{counted(seeds, 'seed')}]" if 0 < seeds < len(loss) else ""

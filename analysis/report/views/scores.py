@@ -18,7 +18,7 @@ from analysis.report.tables import Table
 from analysis.report.text import NOTHING, counted
 from analysis.report.views.prompt_pairs import prompt_pairs
 from analysis.report.widths import WIDTHS
-from analysis.run_data import RunData
+from analysis.run_data import RunData, Schema
 from analysis.stats.intervals import Estimate
 from analysis.stats.loss_array import (
     MAX_INVALID_SHARE,
@@ -32,7 +32,6 @@ from analysis.stats.regression_metrics import regression_metrics
 from analysis.stats.steps import USAGE, partition, total
 
 Row = dict[str, Any]
-Schema = dict[str, Any]
 _T = TypeVar("_T")
 _MAX_VARIANTS_PLOTTED = 10
 STOPPED_EARLY_MARK = "†"
@@ -70,7 +69,9 @@ class Scores:
         self.loss_arrays = loss_arrays(
             data.questions, steps, options.loss, drop_runs=options.drop_runs, grouped=self.grouped
         )
-        self.datasets = [losses.dataset for losses in self.loss_arrays]
+        self.losses_on = {losses.dataset: losses for losses in self.loss_arrays}
+        self.datasets = list(self.losses_on)
+        self.invalid_count = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
         self.learners = list(data.learners)
         self.prompt_pairs = prompt_pairs(data.learners)
         self.rankings = {losses.dataset: losses.ranking() for losses in self.loss_arrays}
@@ -104,9 +105,9 @@ class Scores:
     @cached_property
     def usable_probes(self) -> dict[tuple[str, str], pl.DataFrame]:
         """By dataset and learner, the scored probes that describe the end of the learner's run."""
-        arrays, usable = dict(zip(self.datasets, self.loss_arrays, strict=True)), {}
+        usable = {}
         for (dataset, name), probes in partition(self.probes, "dataset", "learner").items():
-            losses = arrays[dataset]
+            losses = self.losses_on[dataset]
             if name in losses.reliable:
                 _, horizon = largest_complete_block(losses.loss[name][..., 0])
                 last_step = int(losses.steps[horizon - 1]) if horizon else 0
@@ -116,11 +117,15 @@ class Scores:
 
     def label(self, name: str) -> str:
         """Return the name to show in tables and figures for a learner or a dataset."""
-        return self.options.labels.get(name, name)
+        return self.options.label(name)
+
+    def quoted(self, learner: str) -> str:
+        """Return a learner's label for a sentence, where `last` could be read as a plain word."""
+        return f"“{self.label(learner)}”"
 
     def panel_title(self, dataset: str) -> str:
         """Return a dataset's label, with the groups and steps that its curves show if not all."""
-        losses = self.loss_arrays[self.datasets.index(dataset)]
+        losses = self.losses_on[dataset]
         if not losses.has_groups:
             return self.label(dataset)
         every = losses.all_curves
@@ -186,6 +191,11 @@ class Scores:
         finished = [name for name, placement in placements.items() if not placement.stopped_early]
         names = [name for name in finished if among is None or name in among]
         return min(names, key=lambda name: placements[name].loss, default=None)
+
+    def stopped_early(self, dataset: str, learner: str) -> bool:
+        """Return True if a learner is ranked on a dataset, but on fewer rows than others."""
+        placement = self.rankings[dataset].placements.get(learner)
+        return placement is not None and placement.stopped_early
 
     def rank(self, dataset: str, learner: str) -> str:
         """Format a learner's rank on a dataset, with a mark if it stopped early."""
@@ -270,7 +280,7 @@ class Scores:
     @property
     def invalid_note(self) -> str:
         """The table note on how invalid steps were handled, or "" if there were none."""
-        if not any(sum(losses.invalid.values()) for losses in self.loss_arrays):
+        if not self.invalid_count:
             return ""
         if self.options.drop_runs:
             return " A seed with an invalid step is left out for that learner."
@@ -290,16 +300,18 @@ class Scores:
         `what` is a phrase for the study's length, such as "100 steps".
         """
         seeds = max(len(losses.seeds) for losses in self.loss_arrays)
-        invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
+        probed = ""
+        if probe_seeds := self.data.probe_seeds:
+            probed = f" (up to {probe_seeds:,} for the probes behind the verdicts)"
         learners = self.data.learners.items()
         averages = [
-            self.label(n) for n, info in learners if info.is_baseline and info.use == "average"
+            self.quoted(n) for n, info in learners if info.is_baseline and info.use == "average"
         ]
         return (
             f"The study has {counted(len(self.learners), 'learner')} on "
             f"{counted(len(self.datasets), 'dataset')}, "
-            f"{what}, with {counted(seeds, self.seed_noun)}. "
-            f"Invalid predictions: {invalid:,} of {self.steps.height:,}. "
+            f"{what}, with {counted(seeds, self.seed_noun)}{probed}. "
+            f"Invalid predictions: {self.invalid_count:,} of {self.steps.height:,}. "
             "Brackets hold 95% intervals. The running mean"
             f"{f' ({listed(averages)})' if averages else ''} predicts the mean of the targets seen."
         )

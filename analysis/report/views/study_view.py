@@ -82,8 +82,7 @@ class StudyView(Scores):
             emphasis = replace(emphasis, requested_tables=["contrasts"])
 
         findings = Findings(self, contrasts, efficiency, ranked_on)
-        invalid = sum(sum(losses.invalid.values()) for losses in self.loss_arrays)
-        scoring = [*self._loss_sentences(invalid), *scoring, *self._interval_sentences(every)]
+        scoring = [*self._loss_sentences(), *scoring, *self._interval_sentences(every)]
         return Results(
             title=title,
             scope=self.scope(length),
@@ -118,8 +117,8 @@ class StudyView(Scores):
             if (ratio := self.relative_losses[losses.dataset, learner]) is None:
                 return NOTHING
             text = interval(*ratio[:3]) if has_intervals else number(ratio.mean)
-            placement = self.rankings[losses.dataset].placements.get(learner)
-            return text + STOPPED_EARLY_MARK if placement and placement.stopped_early else text
+            stopped_early = self.stopped_early(losses.dataset, learner)
+            return text + STOPPED_EARLY_MARK if stopped_early else text
 
         def mean_ratio(learner: str) -> float:
             ratios = [self.relative_losses.get((dataset, learner)) for dataset in self.datasets]
@@ -144,14 +143,14 @@ class StudyView(Scores):
         note = f"{table.note} The run is not complete." if self.data.problems else table.note
         return replace(table, width=self.options.width, note=note.strip())
 
-    def _loss_sentences(self, invalid: int) -> list[Sentence]:
+    def _loss_sentences(self) -> list[Sentence]:
         """Return the methods' sentences on the loss, and on the handling of invalid answers."""
         sentences = [
             Sentence(each.text, each.cites)
             for each in LOSSES[self.options.loss].methods
             if each.required_column is None or each.required_column in self.steps.columns
         ]
-        count = counted(self.steps.height, "prediction")
+        count, invalid = counted(self.steps.height, "prediction"), self.invalid_count
         if not invalid:
             return [*sentences, Sentence(f"There was no invalid answer among the {count}")]
         rule = (

@@ -24,7 +24,7 @@ _LEARNING = ("sublinear", "slow", "flat")
 
 def _wording(view: Scores) -> dict[str, str]:
     """Return the words for a verdict. Against an online comparator, it tells only of the gap."""
-    names = {view.label(name) for name in view.online_comparators.values()}
+    names = {view.quoted(name) for name in view.online_comparators.values()}
     comparator = next(iter(names)) if len(names) == 1 else "the comparator"
     return {
         "comparator": comparator,
@@ -38,7 +38,7 @@ def _wording(view: Scores) -> dict[str, str]:
 def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     """Say whether a learner was still improving on each dataset, how fast, and what is in doubt."""
     own = {d: each for (d, name), each in verdicts.assessments.items() if name == learner}
-    sentences, doubts, label = [], [], view.label(learner)
+    sentences, doubts, label = [], [], view.quoted(learner)
     words = {dataset: each.judgement.verdict for dataset, each in own.items()}
     ranges = {steps_covered(each.judgement) for each in own.values()}
     clauses = [
@@ -128,9 +128,9 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
         sentences.append(
             f"Regret was linear, which means {wording['stalled']}, for {with_counts(view, linear)}."
         )
-    if itself := dict.fromkeys(map(view.label, view.online_comparators.values())):
+    if itself := dict.fromkeys(map(view.quoted, view.online_comparators.values())):
         sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:
-        names = listed(map(view.label, neither))
+        names = listed(map(view.quoted, neither))
         sentences.append(f"For {names}, there is too little evidence to say.")
     return [Finding(sentences)]

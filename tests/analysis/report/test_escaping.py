@@ -132,7 +132,7 @@ def test_the_page_works_offline_in_a_browser(run, open_page, width):
         summary.click()
     assert page.locator("table").first.locator("td:first-child").all_inner_texts() == NAMES
     assert page.locator("#picker button").all_inner_texts() == NAMES
-    assert f"is that of {NAMES[1]} on" in page.inner_text("#findings")
+    assert f"is that of “{NAMES[1]}” on" in page.inner_text("#findings")
     assert page.evaluate("document.scripts.length") == 1
     assert page.evaluate("document.documentElement.scrollWidth") <= width
     assert page.locator("figure").first.bounding_box()["width"] > 0.9 * width
