@@ -8,7 +8,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regret.learners.fast.jit import EPS, as_bool, as_int, in_place_kernel, subroutine
+from regret.learners.fast.jit import (
+    EPS,
+    as_bool,
+    as_int,
+    in_place_kernel,
+    merged_subroutine,
+    subroutine,
+)
 from regret.learners.fast.trees.batches import (
     Batch,
     batches_of,
@@ -124,7 +131,7 @@ def _boost(
             _add_tree(rows.predictions, stages.rate, stages.fitted[lane])
 
 
-@subroutine
+@merged_subroutine
 def _replay(
     stages: _Stages, lane: int, last_stage: int, rows: Rows, sample: Sample, work: TwinWorkspace
 ) -> None:

@@ -43,6 +43,15 @@ def inlined_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
     return _compiled(function, _nrt=False, no_cpython_wrapper=True, forceinline=True)
 
 
+def merged_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
+    """Wrap a subroutine that has one caller, and is compiled only as a part of it.
+
+    numba compiles all that a function calls once more with that function, so each level saved
+    above a large subroutine shortens the first run.
+    """
+    return _compiled(function, _nrt=False, no_cpython_wrapper=True, inline="always")
+
+
 def unordered_subroutine(function: Callable[_P, _R]) -> Callable[_P, _R]:
     """Wrap a subroutine whose sums may be added in any order, so that they can be vectorised."""
     return _compiled(function, _nrt=False, no_cpython_wrapper=True, fastmath={"reassoc"})

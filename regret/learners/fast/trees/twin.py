@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from regret.learners.fast.jit import EPS, as_int, in_place_kernel, subroutine
+from regret.learners.fast.jit import EPS, as_int, in_place_kernel, merged_subroutine, subroutine
 from regret.learners.fast.trees.rows import (
     HINTED_NODES,
     MIN_SPLIT_GAP,
@@ -121,7 +121,7 @@ def rank_rows(sorted_keys: Keys, ranks: Ranks, features: Records) -> None:
         features[feature]["rank_count"] = rank + 1
 
 
-@subroutine
+@merged_subroutine
 def grow_twin(
     rows: Rows, fit: Fit, work: TwinWorkspace, hints: Records, rounded_nodes: int, first_row: int
 ) -> None:
@@ -266,7 +266,7 @@ def _is_constant(column: Floats32, members: RowNumbers) -> bool:
     return True
 
 
-@subroutine
+@merged_subroutine
 def _search(
     columns: Floats32, members: RowNumbers, visits: int, fit: Fit, total: _Sums, work: TwinWorkspace
 ) -> tuple[int, float]:
