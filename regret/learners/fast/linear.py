@@ -11,10 +11,19 @@ quick, fixed blocks of rows are factorised once, and each window merges those th
 import math
 from typing import NamedTuple
 
+import numba
 import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg.lapack import dgesdd
 
 from regret.learners.fast import MAX_SCALE_RATIO
-from regret.learners.fast.jit import EPS, allocating_subroutine, kernel, subroutine
+from regret.learners.fast.jit import (
+    EPS,
+    allocating_subroutine,
+    in_place_kernel,
+    merged_subroutine,
+    subroutine,
+)
 from regret.questions import Questions
 from streams.stream import Floats, Ints
 
@@ -38,6 +47,36 @@ class _Summary(NamedTuple):
     """The mean of each column, or zeros for a model with no intercept."""
     totals: Floats
     """The count, the targets' mean and sum of squared deviations, and the features' squares."""
+
+
+class _Workspace(NamedTuple):
+    """The kernel's arrays. numba would take a second to compile the code that allocates them."""
+
+    history: _Summary
+    blocks: _Summary
+    """The summaries of all the stream's blocks, stacked. Each is filled in on first use."""
+    W: Floats
+    """The pseudo-inverse of the features' part of the history's `R`."""
+    is_constant: NDArray[np.bool_]
+    new: Floats
+    """Scratch space for one example."""
+    vectors: Floats
+    """Scratch space for five vectors, with an entry for each feature."""
+
+
+def _workspace_for(X: Floats) -> _Workspace:
+    def summaries(*shape: int) -> _Summary:
+        return _Summary(*(np.zeros(shape + each) for each in [(d + 1, d + 1), (d + 1,), (4,)]))
+
+    n, d = X.shape
+    return _Workspace(
+        history=summaries(),
+        blocks=summaries(n // (_BLOCK_ROWS_PER_COLUMN * (d + 1))),
+        W=np.empty((d, d)),
+        is_constant=np.empty(d, np.bool_),
+        new=np.empty(d + 1),
+        vectors=np.empty((5, d)),
+    )
 
 
 def least_squares(X: Floats, y: Floats, questions: Questions, tol: float) -> Floats:
@@ -69,35 +108,35 @@ def _predict(
     beats_refit = (width <= _MAX_NARROW_COLUMNS) | (questions.stop - questions.start > 2 * width)
     if beats_refit.any() and (alpha > 0 or tol > 0):
         q = questions[beats_refit]
-        answers[beats_refit] = _predict_by_qr_updates(
-            X, y, q.start, q.stop, q.row, q.count, float(alpha), float(tol), intercept
+        found, work = q.empty_answers(), _workspace_for(X)
+        _predict_by_qr_updates(
+            X, y, q.start, q.stop, q.row, float(alpha), float(tol), intercept, work, found
         )
+        answers[beats_refit] = found
     return answers
 
 
-@kernel
+@in_place_kernel
 def _predict_by_qr_updates(
     X: Floats,
     y: Floats,
     starts: Ints,
     stops: Ints,
     rows: Ints,
-    count: int,
     alpha: float,
     tol: float,
     intercept: bool,
-) -> Floats:
-    """Update the QR factorisation example by example, and predict each question's queries from it.
+    work: _Workspace,
+    answers: Floats,
+) -> None:
+    """Update the QR factorisation example by example, and write each question's `answers` from it.
 
     A prediction is NaN if its bound on rounding error is too large, or if the rank is uncertain.
     """
-    d = X.shape[1]
-    answers = np.empty((len(rows), count))
-    R, mean, totals = np.zeros((d + 1, d + 1)), np.zeros(d + 1), np.zeros(4)
-    history, W, new = _Summary(R, mean, totals), np.empty((d, d)), np.empty(d + 1)
-    beta, gamma, q, u, v = np.empty(d), np.empty(d), np.empty(d), np.empty(d), np.empty(d)
-    most = len(y) // (_BLOCK_ROWS_PER_COLUMN * (d + 1))
-    blocks = _Summary(np.zeros((most, d + 1, d + 1)), np.zeros((most, d + 1)), np.zeros((most, 4)))
+    d, count = X.shape[1], answers.shape[1]
+    history, blocks, W, is_constant, new, vectors = work
+    R, mean, totals = history
+    beta, gamma, q, u, v = vectors[0], vectors[1], vectors[2], vectors[3], vectors[4]
     row = starts[0]
     for i in range(len(rows)):
         if i == 0 or starts[i - 1] > 0 or starts[i] > 0:  # Otherwise the history has only grown.
@@ -119,7 +158,7 @@ def _predict_by_qr_updates(
             W.fill(0.0)
             rank = 0
         else:
-            rank = _pseudo_inverse(R, W, tol, EPS * size)
+            rank = _pseudo_inverse(R, W, is_constant, tol, EPS * size)
             if tol > 0 and rank < min(d, n - 1) and _is_badly_scaled(R, d):
                 rank = -1
         _multiply(W, R[:d, d], beta)
@@ -145,7 +184,6 @@ def _predict_by_qr_updates(
             scale = max(math.sqrt(totals[_Y_SQUARES] / n), abs(prediction))
             is_accurate = rank >= 0 and EPS * error <= _MAX_RELATIVE_ERROR * scale
             answers[i, k] = prediction if is_accurate else np.nan
-    return answers
 
 
 @subroutine
@@ -161,7 +199,7 @@ def _add_examples(
         _add_copies(summary, new, y[i], 1.0, intercept)
 
 
-@subroutine
+@merged_subroutine
 def _add_window(
     summary: _Summary,
     blocks: _Summary,
@@ -172,10 +210,7 @@ def _add_window(
     new: Floats,
     intercept: bool,
 ) -> None:
-    """Add the examples `start:stop` to a summary, by whole blocks where possible.
-
-    `blocks` stacks the summaries of all the stream's blocks, which are filled in on first use.
-    """
+    """Add the examples `start:stop` to a summary, by whole blocks where possible."""
     size = _BLOCK_ROWS_PER_COLUMN * len(new)
     for b in range(start // size, (stop - 1) // size + 1):
         first, end = max(b * size, start), min((b + 1) * size, stop)
@@ -238,8 +273,10 @@ def _add_row(R: Floats, new: Floats) -> None:
                 R[j, k], new[k] = cos * R[j, k] + sin * new[k], cos * new[k] - sin * R[j, k]
 
 
-@allocating_subroutine
-def _pseudo_inverse(R: Floats, W: Floats, tol: float, noise: float) -> int:
+@merged_subroutine
+def _pseudo_inverse(
+    R: Floats, W: Floats, constant: NDArray[np.bool_], tol: float, noise: float
+) -> int:
     """Set `W` to the pseudo-inverse of `R`, and return its rank.
 
     Singular values below `tol` times the largest are dropped. Return -1 if one is so near that
@@ -248,7 +285,7 @@ def _pseudo_inverse(R: Floats, W: Floats, tol: float, noise: float) -> int:
     d = len(W)
     W.fill(0.0)
     squares = inverse_squares = 0.0
-    constant, rank = np.empty(d, np.bool_), d
+    rank = d
     for j in range(d):
         constant[j] = _norm(R[:, j]) == 0
         rank -= constant[j]
@@ -268,7 +305,18 @@ def _pseudo_inverse(R: Floats, W: Floats, tol: float, noise: float) -> int:
         return rank
     if tol == 0 or not math.isfinite(squares):
         return -1
-    left, values, right = np.linalg.svd(R[:d, :d])
+    return _invert_by_svd(R, W, tol, noise)
+
+
+@allocating_subroutine
+def _invert_by_svd(R: Floats, W: Floats, tol: float, noise: float) -> int:
+    """Do as `_pseudo_inverse` does, for a factor that may not have full rank."""
+    d = len(W)
+    # numba's own SVD would take a second to compile.
+    with numba.objmode(left="f8[::1, :]", values="f8[::1]", right="f8[::1, :]", status="i8"):
+        left, values, right, status = _svd(R[:d, :d])
+    if status:
+        return -1
     W.fill(0.0)
     rank = 0
     for k in range(d):
@@ -280,6 +328,12 @@ def _pseudo_inverse(R: Floats, W: Floats, tol: float, noise: float) -> int:
                 for j in range(d):
                     W[i, j] += right[k, i] * left[j, k] / values[k]
     return rank
+
+
+def _svd(matrix: Floats) -> tuple[Floats, Floats, Floats, int]:
+    """Return LAPACK's SVD and its status. numba can cache a call of this, but not of LAPACK."""
+    left, values, right, status = dgesdd(matrix)
+    return left, values, right, status
 
 
 @subroutine
