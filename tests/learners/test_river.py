@@ -9,8 +9,8 @@ import pytest
 from river import compose, feature_extraction, forest, linear_model, preprocessing
 
 import regret
-from regret.engine.jobs.stored import identity_of
 from regret.learners.adapters import resolve
+from regret.learners.identity import identity_of
 from streams.synthetic import Synthetic
 from tests.conftest import ROOT, predictions, shell, study
 

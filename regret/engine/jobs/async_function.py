@@ -10,11 +10,12 @@ from analysis.facts import LearnerInfo
 from regret.engine.cases import Cases
 from regret.engine.jobs.base import Job, JobOutput, LearnerEntry, Purpose, Resources
 from regret.engine.jobs.guarded_calls import GuardedCalls
-from regret.engine.jobs.stored import AnsweredBatch, Batch, StoredAnswers, identity_of, store_key
+from regret.engine.jobs.stored import AnsweredBatch, Batch, StoredAnswers, store_key
 from regret.engine.jobs.timeout import StepTimeout, timeout_message
 from regret.engine.progress import StepCounter
 from regret.learners.adapters import AsyncFunction
 from regret.learners.base import describe_question
+from regret.learners.identity import identity_of
 from regret.store.manifest import JobProgress
 from streams.errors import describe
 

@@ -4,7 +4,6 @@ Refit jobs and async function jobs both keep their answers this way.
 """
 
 import hashlib
-import uuid
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple, get_args
@@ -15,9 +14,8 @@ import polars as pl
 from analysis.stats.distributions import as_lists
 from analysis.stats.steps import QUESTION
 from regret.engine.cases import Cases
-from regret.learners.adapters import AnyLearner, renamed
 from regret.learners.answers import Detail
-from regret.learners.fingerprint import examine, fingerprint, numeric_versions
+from regret.learners.fingerprint import fingerprint, numeric_versions
 from regret.questions import MAX_PREDICTION, Case
 from regret.store import Store
 from regret.store.manifest import JobProgress
@@ -48,30 +46,6 @@ class AnsweredBatch:
     """The point predictions, with one row per question and one column per query."""
     details: Mapping[int, Mapping[Detail, Floats]] = field(default_factory=dict)
     """Each answer's `Answer.details`, by the index of its question within the case."""
-
-
-class Identity(NamedTuple):
-    """A hash that identifies a learner, with notes for the user if it cannot be reproduced."""
-
-    digest: str
-    notes: list[str]
-
-
-def identity_of(learner: AnyLearner) -> Identity:
-    """Return a hash of a learner's code and parameters, which does not depend on its name.
-
-    A learner that holds an object that cannot be hashed gets a random identity, so that its results
-    are never reused, and a note that says so.
-    """
-    digest, opaque, _ = examine(renamed(learner, ""))
-    if not opaque:
-        return Identity(digest, [])
-    note = (
-        f"{learner.name} holds a {opaque[0]}, whose contents cannot be compared, so its results "
-        "are never reused. To make it resumable, create that object inside the learner's "
-        "function."
-    )
-    return Identity(uuid.uuid4().hex, [note])
 
 
 def store_key(identity: str, *, fast: bool = False) -> str:
@@ -194,7 +168,7 @@ class StoredAnswers:
             if arrays := self._details.get(detail):
                 lists = pl.concat(as_lists(each.reshape(-1, each.shape[2])) for each in arrays)
                 rows = rows.with_columns(lists.alias(detail))
-        return rows.filter(done)
+        return rows if done.all() else rows.filter(done)
 
 
 def _stream_key(case: Case, variant: str) -> bytes:

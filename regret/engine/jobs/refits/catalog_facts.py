@@ -1,14 +1,13 @@
 """Identifying the catalog's estimators in a worker, so that scikit-learn is imported only once."""
 
-import json
 import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from regret.engine.jobs.stored import identity_of
 from regret.engine.workers.libraries import load_scikit_learn
 from regret.engine.workers.pool import WorkerDied, Workers
+from regret.learners.identity import facts_document, find_facts
 from regret.learners.lazy import LazyEstimator
 from regret.store import Store
 
@@ -29,18 +28,3 @@ def store_catalog_facts(learners: Iterable[object], store: Store, workers: Worke
         with workers.borrow(1) as (worker,), suppress(WorkerDied):
             store.documents.put(worker.submit(partial(find_facts, unknown)).result())
         workers.empty()  # Later workers are forked with more libraries loaded.
-
-
-def facts_document(learner: LazyEstimator) -> str:
-    """Return the name of the store's document that has a catalog estimator's facts."""
-    return f"listed/{learner.cache_key}"
-
-
-def find_facts(learners: list[LazyEstimator]) -> dict[str, bytes]:
-    """Return the document for each estimator: its identity, and whether it has a fast path."""
-    return {
-        facts_document(learner): json.dumps(
-            [identity_of(learner.built).digest, learner.built.fast_path() is not None]
-        ).encode()
-        for learner in learners
-    }

@@ -5,16 +5,9 @@ import json
 import numpy as np
 
 from regret.engine.cases import Cases
-from regret.engine.jobs.refits.catalog_facts import facts_document, find_facts
-from regret.engine.jobs.stored import (
-    AnsweredBatch,
-    Batch,
-    Identity,
-    StoredAnswers,
-    identity_of,
-    store_key,
-)
+from regret.engine.jobs.stored import AnsweredBatch, Batch, StoredAnswers, store_key
 from regret.learners.base import Learner
+from regret.learners.identity import Identity, facts_document, find_facts, identity_of
 from regret.learners.lazy import LazyEstimator
 from regret.store import Store
 
