@@ -1,6 +1,7 @@
 """Converting a study's results to the contents of its output files."""
 
 from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 
 import polars as pl
 
@@ -29,9 +30,17 @@ def build_files(results: Results, *, command: str, study: str, render: Render) -
 
     `command` is the command line that repeats the run, and `study` is the text of its study file.
     """
-    frames = {"steps": results.steps, "replies": results.replies, "probes": results.probes}
-    files = {f"{name}.parquet": to_parquet(f) for name, f in frames.items() if f is not None}
-    files["summary.csv"] = for_csv(results.summary).write_csv().encode()
+    every = {"steps": results.steps, "replies": results.replies, "probes": results.probes}
+    frames = {f"{name}.parquet": frame for name, frame in every.items() if frame is not None}
+    with ThreadPoolExecutor(1) as thread:  # Polars writes these beside the Python below.
+        parquet = thread.map(to_parquet, frames.values())
+        report = _report_files(results, command, study, render)
+        return dict(zip(frames, parquet, strict=True)) | report
+
+
+def _report_files(results: Results, command: str, study: str, render: Render) -> dict[str, bytes]:
+    """Return the content of the summary, the tables, the page, the figures and the paper."""
+    files = {"summary.csv": for_csv(results.summary).write_csv().encode()}
     latex_tables = {name: table.latex() for name, table in results.tables.items()}
     for name, table in results.tables.items():
         forms = {"md": table.markdown(), "tex": latex_tables[name], "csv": table.csv()}

@@ -3,6 +3,7 @@
 import base64
 import hashlib
 from collections.abc import Mapping
+from functools import cache
 from importlib.resources import files
 
 import jinja2
@@ -16,8 +17,9 @@ _LEARNER_COLUMNS = {"learner", "against", "baseline", "model", "variant"}
 """A table's row is about the learners that it names under these headings."""
 
 
-def render(results: Results, figures: Mapping[str, Layout], command: str, study: str) -> str:
-    """Return the text of `report.html`, with the command and study file that repeat the run."""
+@cache
+def template() -> jinja2.Template:
+    """Return the page's compiled template."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("analysis.report"),
         autoescape=True,
@@ -27,10 +29,15 @@ def render(results: Results, figures: Mapping[str, Layout], command: str, study:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    return environment.get_template("report.html")
+
+
+def render(results: Results, figures: Mapping[str, Layout], command: str, study: str) -> str:
+    """Return the text of `report.html`, with the command and study file that repeat the run."""
     templates = files("analysis.report") / "templates"
     script, css = ((templates / name).read_text("utf-8") for name in ("report.js", "report.css"))
     hidden = results.emphasis.files_only
-    return environment.get_template("report.html").render(
+    return template().render(
         results=results,
         tables={name: table for name, table in results.tables.items() if name not in hidden},
         # A heat map repeats a table, and the page shows the table.

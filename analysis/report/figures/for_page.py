@@ -4,6 +4,7 @@ The page sets the ticks and titles as text around each plot, so that the panels 
 to suit any window.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -74,9 +75,8 @@ def swatch(style: Style) -> list[Path]:
 def _paths(mark: Mark) -> list[Path]:
     """Return the paths of a mark that is in the plot's own units: its line, and its markers."""
     style, found = mark.style, []
-    points = [
-        "" if np.isnan(x + y) else f"{x:.0f} {y:.0f}" for x, y in zip(mark.x, mark.y, strict=True)
-    ]
+    pairs = zip(mark.x.tolist(), mark.y.tolist(), strict=True)
+    points = ["" if math.isnan(x + y) else f"{x:.0f} {y:.0f}" for x, y in pairs]
     pieces = " ".join(point or "|" for point in points).split("|")
     line = "".join(f"M{piece.strip()}" for piece in pieces if piece.strip())
     # Black would not show in a dark theme.
