@@ -11,7 +11,7 @@ import polars as pl
 from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory
 from analysis.stats.probe_judges import MIN_LATE_STEPS, MIN_SEEDS
 from analysis.stats.probes import WHOLE_STREAM
-from analysis.stats.steps import QUESTION
+from analysis.stats.steps import join_on_question
 from regret.engine.cases import Cases
 from regret.questions import Case, Questions
 from streams.stream import Ints, Source, Stream
@@ -380,4 +380,4 @@ def as_probes(
         history=pl.lit(history),
         last_step=pl.col("dataset").replace_strict(last_steps, return_dtype=pl.Int64),
     )
-    return questions_asked.join(predictions, on=QUESTION, maintain_order="left")
+    return join_on_question(predictions, questions_asked)
