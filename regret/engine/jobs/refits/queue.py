@@ -14,6 +14,8 @@ from streams.errors import InputError, describe
 from streams.stream import Floats
 
 MIN_TASK_SECONDS = 0.1
+_MAX_TASK_BYTES = 16 << 20
+"""A task takes no further case once its streams are this large, because sending copies them."""
 _MAX_RETRY_PARTS = 200
 """A task that crashed is split into about this many parts at most."""
 _MAX_CONSECUTIVE_CRASHES = 5
@@ -104,8 +106,8 @@ class RefitQueue:
             self._units_left -= self._total_units([batch])
             return [batch]
         units_wanted = (seconds if self._is_timed else MIN_TASK_SECONDS) / self._seconds_per_unit
-        taken, units_taken = [], 0.0
-        while self._pending and units_taken < units_wanted:
+        taken, units_taken, bytes_taken = [], 0.0, 0
+        while self._pending and units_taken < units_wanted and bytes_taken < _MAX_TASK_BYTES:
             batch = self._pending.popleft()
             cumulative_units = self._units(batch).cumsum()
             count = int(np.searchsorted(cumulative_units, units_wanted - units_taken)) + 1
@@ -115,6 +117,7 @@ class RefitQueue:
                 self._pending.appendleft(Batch(batch.case, batch.questions[count:]))
                 batch = Batch(batch.case, batch.questions[:count])
             taken.append(batch)
+            bytes_taken += self.refits.cases[batch.case].stream.X.nbytes
             units_taken += cumulative_units[len(batch.questions) - 1]
         self._units_left -= units_taken
         return taken
