@@ -422,7 +422,7 @@ def lasting_events():
         significant = 0
         for run in range(runs):
             table = pl.DataFrame(shops_table(101, run, correlation)).filter(pl.col("shop") < shops)
-            group = "shop" if shops > 1 else None
+            group = ["shop"] if shops > 1 else []
             results = run_study(regret.Simulate, data=table, group=group, **settings)
             significant += results.contrasts["p_value"][0] < 0.05
         rows.append([correlation, shops, f"{100 * significant / runs:.1f}"])
