@@ -9,7 +9,7 @@ _MIN_SHARE_OF_EXCESS = 0.25
 
 
 @dataclass(frozen=True, kw_only=True)
-class LateSteps:
+class LateExcess:
     """What the last half of a run's own steps shows of a learner's excess loss."""
 
     over_comparator: float
@@ -44,7 +44,7 @@ def choose_judgement(steps: Judgement, probes: Judgement | None, *, is_table: bo
     return probes
 
 
-def agree_with_regret(judgement: Judgement, late: LateSteps) -> Judgement:
+def agree_with_regret(judgement: Judgement, late: LateExcess) -> Judgement:
     """Change a verdict that the run's own regret curve contradicts. The exponent is kept.
 
     α is measured against the comparator's limit, and on synthetic data with other seeds. But a

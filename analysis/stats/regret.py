@@ -8,7 +8,7 @@ import polars as pl
 from analysis.facts import Design
 from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask
-from analysis.stats.evidence import LateSteps, agree_with_regret, choose_judgement
+from analysis.stats.evidence import LateExcess, agree_with_regret, choose_judgement
 from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
 from analysis.stats.histories import first_judged
 from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, ratio_interval
@@ -151,7 +151,7 @@ class RegretEstimator:
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
         seeds, horizon = curve.loss.shape
         assessment = Assessment(
-            judgement=agree_with_regret(judgement, self._late_steps(loss, judged)),
+            judgement=agree_with_regret(judgement, self._late_excess(loss, judged)),
             growth=fit_label(_by_seed_and_step(block, self._without_float_error(excess))),
             excess=_by_seed_and_step(block, self._without_float_error(over_limit)),
             max_probes=self._judge.max_probes(horizon, seeds) if self._judge else 0,
@@ -218,7 +218,7 @@ class RegretEstimator:
         )
         return Judgement(verdict, exponent, "steps", *covered)
 
-    def _late_steps(self, loss: Floats, curves: Curves) -> LateSteps:
+    def _late_excess(self, loss: Floats, curves: Curves) -> LateExcess:
         excess, late = loss - self._comparator_loss, _last_half(curves)
         over_limit = self._scaled(loss - self._limit_loss, late)
         # A learner that is exact on targets that vary needs fewer steps to show that it is flat.
@@ -227,7 +227,7 @@ class RegretEstimator:
         is_exact &= len(np.unique(after_start.take(self._targets))) >= _MIN_EXACT_PREDICTIONS
         standard_error = over_limit.std() / np.sqrt(over_limit.size)
         rounding = curves.take(self._rounding).mean()
-        return LateSteps(
+        return LateExcess(
             over_comparator=self._scaled(excess, late).mean(),
             over_limit=over_limit.mean(),
             regret_is_flat=is_exact or is_flat_by_steps(self._scaled(excess, curves), curves),

@@ -13,6 +13,7 @@ RULE_COLUMNS = (
     *("verdict", "exponent", "exponent_low", "exponent_high"),
     *("evidence", "verdict_from", "verdict_to"),
     *("rank", "shared_mean_loss", "shared_rows", "mean_loss_low", "mean_loss_high"),
+    *("final_regret_low", "final_regret_high"),
     *("plateau", "plateau_size", "plateau_low", "plateau_high"),
 )
 """The columns of `summary.csv` whose rules have changed between releases."""
