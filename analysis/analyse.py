@@ -1,10 +1,12 @@
 """`analyse`: from a run's data to its results. It is pure, and cannot ask a learner anything."""
 
+import importlib
 from collections.abc import Callable
 
 import polars as pl
 
-from analysis.report.methods import build_methods
+from analysis.report import html_page
+from analysis.report.methods import build_methods, compile_templates
 from analysis.report.options import ReportOptions
 from analysis.report.results import Results
 from analysis.report.views import comparison, online, plateau
@@ -26,6 +28,13 @@ def analyse(data: RunData, options: ReportOptions) -> Results:
     results.notes = [note.text for note in data.notes] + results.notes
     results.problems = [problem.text for problem in data.problems]
     return results
+
+
+def warm_up() -> None:
+    """Load now what the first analysis and its page would otherwise load."""
+    importlib.import_module("scipy.special")
+    compile_templates()
+    html_page.template()
 
 
 def _with_groups(steps: pl.DataFrame, data: RunData) -> pl.DataFrame:

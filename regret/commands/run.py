@@ -6,7 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
-from analysis.analyse import analyse
+from analysis.analyse import analyse, warm_up
 from analysis.facts import Message
 from analysis.report.results import Results
 from analysis.stats.steps import to_parquet
@@ -25,6 +25,7 @@ from regret.engine.jobs.llm import LLMJob
 from regret.engine.jobs.refits.catalog_facts import store_catalog_facts
 from regret.engine.progress import Progress
 from regret.engine.run import Run, check_learners
+from regret.engine.workers.libraries import load_scikit_learn
 from regret.engine.workers.pool import Workers
 from regret.learners.catalog import CATALOG
 from regret.learners.lazy import lazy_learner
@@ -134,6 +135,8 @@ def _open_run(
             workers=workers,
             has_billed_learners=any(entry.is_billed for entry in learners.entries),
         )
+        if workers.has_preloaded(load_scikit_learn):  # This core would only wait for that.
+            warm_up()
         store_catalog_facts(_refitted_learners(plan), store, workers)
         run = Run(plan.saved, plan.cases, learners.entries, learners.derived, resources)
         renderer = FigureRenderer(settings.folder, workers, max_processes=settings.workers)

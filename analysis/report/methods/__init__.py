@@ -52,6 +52,13 @@ def build_methods(
     return [paragraph for paragraph in paragraphs if paragraph.sentences]
 
 
+def compile_templates() -> None:
+    """Compile the templates now, so that `build_methods` need not."""
+    for file in files(__name__).iterdir():
+        if file.name.endswith(".jinja"):
+            _environment().get_template(file.name)
+
+
 def _sent_prompt(data: RunData, label: Callable[[str], str]) -> list[Sentence]:
     """Return sentences that show the first model's prompt, less the middle of a long one."""
     sent = {name: info.sent_prompt for name, info in data.learners.items() if info.sent_prompt}
