@@ -113,7 +113,9 @@ def find_fast_path(model: Any, neighbours: Callable[[int, int], int]) -> FastPat
         module, function = kernel.split(".")
         run = getattr(importlib.import_module(f"{__name__}.{module}"), function)
         if polynomial is not None:
-            X = np.ascontiguousarray(polynomial.fit_transform(X))
+            if getattr(polynomial, "n_features_in_", None) != X.shape[1]:
+                polynomial.fit(X)  # This learns only the width, and takes longer than the rest.
+            X = np.ascontiguousarray(polynomial.transform(X))
         return np.asarray(run(X, y, questions, **options))
 
     return path
