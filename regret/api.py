@@ -79,7 +79,8 @@ class Study(StudySettings, Runnable):
         workers = Workers()
         try:
             needs_fits = self.learners is None or self.fits_comparators
-            if needs_fits and not self.folder.exists() and "sklearn" not in sys.modules:
+            is_new = not any(self.folder.glob("*.sqlite"))
+            if needs_fits and is_new and "sklearn" not in sys.modules:
                 workers.preload(load_scikit_learn)  # On another core, beside the import below.
             from regret.commands.run import run_study
 

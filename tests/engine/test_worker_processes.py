@@ -5,10 +5,12 @@ import sys
 import time
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import psutil
 import pytest
 
+import regret
 from analysis.report.figures.figure_spec import warm_up
 from regret.engine.workers import launch
 from regret.engine.workers.libraries import load_numba, load_scikit_learn
@@ -103,3 +105,17 @@ async def test_a_fork_server_that_was_killed_is_replaced(workers):
         server.kill()
         wait_for(lambda: not alive(server))
         assert has_loaded(second, "numpy")
+
+
+@pytest.mark.parametrize(("file", "is_early"), [("notes.txt", True), ("store.sqlite", False)])
+def test_a_folder_with_no_store_starts_the_fork_server_before_the_run(monkeypatch, file, is_early):
+    async def has_started(_settings, workers, **_):
+        return workers.has_preloaded(load_scikit_learn)
+
+    Path("run").mkdir()
+    Path("run", file).touch()
+    monkeypatch.setattr(launch, "CAN_FORK", True)
+    monkeypatch.setattr(Workers, "_running_server", mock.Mock())
+    monkeypatch.setattr("regret.commands.run.run_study", has_started)
+    monkeypatch.delitem(sys.modules, "sklearn", raising=False)
+    assert regret.Simulate(out="run").run(quiet=True) == is_early

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
-from regret.engine.workers.libraries import load_scikit_learn
+from regret.engine.workers.libraries import load_numba, load_scikit_learn
 from regret.engine.workers.pool import WorkerDied, Workers
+from regret.learners.fast import is_compiled
 from regret.learners.identity import facts_document, find_facts
 from regret.learners.lazy import LazyEstimator
 from regret.store import Store
@@ -28,3 +29,5 @@ def store_catalog_facts(learners: Iterable[object], store: Store, workers: Worke
         with workers.borrow(1) as (worker,), suppress(WorkerDied):
             store.documents.put(worker.submit(partial(find_facts, unknown)).result())
         workers.empty()  # Later workers are forked with more libraries loaded.
+        if is_compiled():  # The fast paths will run, and numba can load while the jobs are made.
+            workers.preload(load_numba)
