@@ -10,7 +10,6 @@ from pathlib import Path
 
 import hypothesis
 import pytest
-import tenacity
 from click.testing import CliRunner
 
 import regret
@@ -34,7 +33,7 @@ hypothesis.settings.load_profile("seeded")
 def isolated(tmp_path, monkeypatch):
     """Give each test its own folder, and replace every provider's key and address with fakes."""
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(retries, "BACK_OFF", tenacity.wait_fixed(0.002))
+    monkeypatch.setattr(retries, "back_off_seconds", lambda failures: 0.002)
     monkeypatch.setattr(scheduler, "_COMPILING_SECONDS", 0)
     for name, provider in PROVIDERS.items():
         if provider.base_url:

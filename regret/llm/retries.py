@@ -1,14 +1,13 @@
 """The one loop that sends a request and retries it, and the rules that the loop follows."""
 
 import asyncio
+import random
 import time
 from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import timedelta
-
-import tenacity
 
 from regret.config.llm import LLM
 from regret.llm.client import Attempt, Client, OutgoingRequest
@@ -29,17 +28,20 @@ _MAX_REJECTIONS_IN_A_ROW = 5
 _MAX_EMPTY_REPLIES = 3
 _FAILURES_THAT_MAKE_AN_OUTAGE = 3
 _SECONDS_BETWEEN_NOTES = 30
-BACK_OFF = tenacity.wait_random_exponential(multiplier=0.5, max=30)
+_FIRST_BACK_OFF_SECONDS, _MAX_BACK_OFF_SECONDS = 0.5, 30
+_MAX_DOUBLINGS = 10
 
 
 def back_off_seconds(failures: int) -> float:
     """Return a random wait before a retry, which grows exponentially with the number of failures.
 
     Any wait that the server asked for is added by `AdaptiveSemaphore`.
+
+    >>> [0 <= back_off_seconds(n) <= longest for n, longest in [(1, 0.5), (3, 2), (5000, 30)]]
+    [True, True, True]
     """
-    state = tenacity.RetryCallState(tenacity.Retrying(), None, (), {})
-    state.attempt_number = failures
-    return BACK_OFF(state)
+    longest = _FIRST_BACK_OFF_SECONDS * 2 ** min(failures - 1, _MAX_DOUBLINGS)
+    return random.uniform(0, min(longest, _MAX_BACK_OFF_SECONDS))
 
 
 @dataclass(frozen=True)

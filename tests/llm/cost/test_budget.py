@@ -54,8 +54,8 @@ class UnreliableServer:
 
 
 CLIENT = """
-import json, sys, tenacity, regret, regret.llm.retries
-regret.llm.retries.BACK_OFF = tenacity.wait_fixed(0.002)
+import json, sys, regret, regret.llm.retries
+regret.llm.retries.back_off_seconds = lambda failures: 0.002
 kind, settings = getattr(regret, sys.argv[1]), json.loads(sys.argv[2])
 sys.exit(0 if kind(**settings).run(quiet=True, report=False).complete else 7)
 """
