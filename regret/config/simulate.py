@@ -40,8 +40,8 @@ class SimulateSettings(StudySettings):
             "Measure regret against this comparator. `hindsight` is the best model fitted to the "
             "whole stream, and `cross-fitted` is the best by cross-validation. `truth` is the "
             "function that generated the data. `best-learner` is the run's best learner. "
-            "`online:NAME` is the learner NAME, which sees only the past. An estimator's name "
-            "alone is that estimator fitted to the whole stream. With `none`, only losses are "
+            "`online:NAME` is the learner NAME, which sees only the past. NAME without "
+            "`online:` fits that estimator to the whole stream. With `none`, only losses are "
             "reported. The default is `truth` with drift, `cross-fitted` for real or noisy data, "
             "and otherwise `hindsight`."
         ),
