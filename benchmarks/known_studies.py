@@ -169,6 +169,21 @@ def ordered_table(kind, rows, seed):
     return X, np.sin(3 * X[:, 0]) + X[:, 1] + 0.02 * rng.normal(size=rows)
 
 
+def replicates_table(rows, seed):
+    """Generate a table in which each specimen is measured five times in a row."""
+    rng = np.random.RandomState(seed)
+    X = rng.uniform(size=(rows // 5 + 1, 2)).repeat(5, axis=0)[:rows]
+    return X, X @ [30, 20] + 0.05 * rng.normal(size=rows)
+
+
+def sometimes_bent(rng):
+    """Return a linear function, or on a quarter of the seeds one that no line fits."""
+    weights, bend = rng.normal(size=3), 2.0 * (rng.uniform() < 0.25)
+    return regret.Concept(
+        lambda rng, n: rng.normal(size=(n, 3)), lambda X: X @ weights + bend * abs(X[:, 0]), 0.1
+    )
+
+
 @dataclass(frozen=True)
 class Known:
     """A study of one learner whose α is known. A table is drawn anew for each run."""
@@ -278,6 +293,12 @@ NOT_LEARNING = [
         _one(("commits", Commits()), 200, "truth", datasets=[first_feature], **_SQUARED),
     ),
     Known(
+        "linear, stuck on 25 of 100 seeds, no probes",
+        0.97,
+        _one("linear", 200, "truth", datasets=[sometimes_bent], seeds=100, probes=0),
+        runs=40,
+    ),
+    Known(
         "frozen, bayes_linear, noise 0.1",
         1,
         _one(_FROZEN_25, 100, datasets=_QUIET_LINEAR, **_SQUARED),
@@ -298,6 +319,13 @@ LEARNING = [
     Known("knn_v4, table", None, _one("knn_v4", 500), _ordered(""), runs=20),
     Known(
         "linear, 30 groups", None, _one("linear", 100, "linear", **_GROUPED), grouped_table, runs=40
+    ),
+    Known(
+        "knn_v4, table of replicates",
+        0.46,
+        _one("knn_v4", 1000, "linear", delay=5),
+        replicates_table,
+        runs=40,
     ),
     Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG), runs=40),
     Known("knn_v4, original1", 0, _one("knn_v4", 100, datasets="original1"), runs=30),

@@ -267,8 +267,7 @@ class _ExponentFit:
         total = excess.sum()
         if late.sum() <= 0 or total <= 3 * _standard_error(excess - excess.mean(), curves):
             return None
-        centres = np.maximum.accumulate(self._centres @ curves.sums(excess) / total)
-        centre = excess @ log_t / total
+        centre, centres = self._centre(excess)
         shape = np.exp((np.interp(centre, centres, _EXPONENTS) - 1) * log_t)
         shape /= curves.means(shape)
         residuals = excess - curves.means(excess) * shape
@@ -280,7 +279,18 @@ class _ExponentFit:
             low, high = (1.0, math.inf) if low > 0 else (-math.inf, 0.0)
         if math.isinf(low) and math.isinf(high):
             return None
-        return Exponent(alpha if math.isfinite(alpha) else None, low, high)
+        if not math.isfinite(alpha):
+            return Exponent(None, low, high)
+        # Scaling hides a few streams that are stuck, although they come to hold most of the regret.
+        # So the interval is stretched by as much as α differs without it.
+        shift = float(np.interp(*self._centre(late), _EXPONENTS)) - alpha
+        return Exponent(alpha, low + min(shift, 0), high + max(shift, 0))
+
+    def _centre(self, excess: Floats) -> tuple[float, Floats]:
+        """Return the mean of ln t weighted by the excess, and what each of `_EXPONENTS` implies."""
+        total = excess.sum()
+        implied = np.maximum.accumulate(self._centres @ self._curves.sums(excess) / total)
+        return float(excess @ self._log_t / total), implied
 
     def _sizes(self, excess: Floats) -> Floats:
         """Return what each step's excess is divided by, so that no stream outweighs the others.

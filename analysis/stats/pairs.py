@@ -55,6 +55,8 @@ class Pairs:
     """How far the limit may be off, either way, however many steps it was estimated from."""
     has_noise: bool = False
     """This is true if the targets have noise of a known size, beyond that of rounding."""
+    is_thinned: bool = False
+    """This is true if the short history's rows are spread over the whole of the long one."""
 
     @cached_property
     def _covariances(self) -> list[tuple[Floats, int]]:
@@ -135,12 +137,20 @@ def judge_pairs(by_history: Sequence[Pairs], *, first_step: int, last_step: int)
 def _cautious_exponent(by_history: Sequence[Pairs], confidence: float) -> Exponent | None:
     """Return the α that shows the least change. If that is a fall, all must bear it out.
 
-    So learning is claimed only if the long history is better than every kind of short one.
+    So learning is claimed only if the long history is better than every kind of short one. But
+    where neighbouring rows are alike, a thinned history is as good as the whole, even for a
+    learner that learns. So another kind must bear out a lack of learning.
     """
+
+    def change(exponent: Exponent) -> float:
+        return math.inf if exponent.value is None else abs(exponent.value - 1)
+
     exponents = [_exponent(pairs, confidence) for pairs in by_history]
-    exponent = min(
-        exponents, key=lambda each: math.inf if each.value is None else abs(each.value - 1)
-    )
+    unthinned = [
+        each for each, pairs in zip(exponents, by_history, strict=True) if not pairs.is_thinned
+    ]
+    exponent = min(exponents, key=change)
+    exponent = exponent._replace(low=min(exponent.low, min(unthinned, key=change).low))
     if exponent.high < 1:
         exponent = exponent._replace(high=max(each.high for each in exponents))
     return None if math.isinf(exponent.low) and math.isinf(exponent.high) else exponent

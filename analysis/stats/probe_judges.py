@@ -9,7 +9,7 @@ from polars.selectors import by_name
 from analysis.facts import DatasetInfo, Design
 from analysis.losses import LOSSES, Loss, loss_of
 from analysis.run_data import RunData
-from analysis.stats.histories import VERDICT_HISTORIES, first_judged, window_fills
+from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory, first_judged, window_fills
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.log_scoring import scale_cost
@@ -401,6 +401,7 @@ class TableJudge(ProbeJudge):
             # Losses may be correlated within a stretch of steps, or a row that shuffles share.
             clusterings=[seed * _STRETCHES + stretch, paired["row"].to_numpy()],
             limit_margin=abs(paired["limit_margin"].to_numpy().mean()),
+            is_thinned=ShortHistory.parse(paired["history"][0]).rows == "spread",
         )
 
     def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:

@@ -29,6 +29,13 @@ def test_a_learner_on_a_table_is_found():
     assert [case.row(run)["verdict"] for run in range(3)] == ["sublinear"] * 3
 
 
+def test_a_learner_is_not_called_linear_because_every_fourth_row_serves_it_as_well():
+    (case,) = [each for each in known_studies.LEARNING if "replicates" in each.title]
+    rows = [case.row(run) for run in range(3)]
+    assert {each["verdict"] for each in rows} <= {"sublinear", "inconclusive"}
+    assert all(each["exponent_low"] < 0.6 for each in rows)
+
+
 def test_a_learner_that_outgrows_a_tables_odd_beginning_is_not_called_linear():
     """The odd rows are the same share of a spread history, so its probes show no learning."""
     for seed in range(4):
