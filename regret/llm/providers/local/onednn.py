@@ -18,6 +18,11 @@ from torch.overrides import TorchFunctionMode
 
 _BLOCK_ROWS = 128
 """Attention takes this many queries at a time, so that their scores stay in the CPU's cache."""
+_LARGE_BLOCK_BYTES = 31 << 20
+"""Once glibc has freed a block of under 32 MB, it keeps twice that much free memory for reuse.
+
+Otherwise it returns a layer's temporaries to the system, and page faults take a fifth of the time.
+"""
 _SHARE_KEYS = "TRANSFORMERS_SDPA_FORCE_GQA"
 """Unless this variable is 1, transformers copies the keys for each head that shares them."""
 
@@ -33,6 +38,7 @@ def fast_inference(network: Any) -> Iterator[None]:
     )
     with torch.no_grad(), ExitStack() as stack:
         if is_faster:
+            torch.empty(_LARGE_BLOCK_BYTES, dtype=torch.uint8)
             stack.enter_context(OneDNNMode())
             if _SHARE_KEYS not in os.environ:  # It is not left set, since it would slow a GPU.
                 os.environ[_SHARE_KEYS] = "1"
