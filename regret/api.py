@@ -7,12 +7,13 @@ its command only when it is called.
 import os
 import sys
 from abc import abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from regret.config import user_code
 from regret.config.commands import ExportSettings, ImportSettings, ReportSettings, VerifySettings
+from regret.config.common import Confirm
 from regret.config.compare import CompareSettings
 from regret.config.llm import ADDRESS_OPTIONS
 from regret.config.plateau import PlateauSettings
@@ -28,8 +29,6 @@ if TYPE_CHECKING:
     from regret.engine.progress import Progress
     from regret.llm.cost.estimate import CostEstimate
     from regret.studies.plan import Plan
-
-Confirm = Callable[[str], bool]
 
 
 class Runnable:

@@ -208,9 +208,8 @@ def list_catalogs() -> None:
     from analysis.report.tables import Table
     from regret.config.providers import PROVIDERS
     from regret.learners import catalog as learners
-    from streams import DIABETES
     from streams import catalog as datasets
-    from streams.families import FAMILIES
+    from streams.built_in import DATASET_NAMES
 
     def groups(name: str, among: dict[str, tuple[str, ...]]) -> str:
         return ", ".join(group for group in among if name in among[group] and group != "all")
@@ -219,10 +218,7 @@ def list_catalogs() -> None:
         Table(
             "Datasets",
             ["name", "groups"],
-            [
-                [name, groups(name, datasets.GROUPS)]
-                for name in [*datasets.CATALOG, *FAMILIES, DIABETES]
-            ],
+            [[name, groups(name, datasets.GROUPS)] for name in DATASET_NAMES],
             "The group `all` has the paper's 17 datasets. Only diabetes is real data.",
         ),
         Table(

@@ -38,7 +38,7 @@ def _names(option: str, metavar: str) -> list[str]:
 
         return [*CATALOG, *GROUPS, HEDGE]
     if option == "datasets":
-        from streams import DIABETES, catalog, families
+        from streams import built_in, catalog
 
-        return [*catalog.CATALOG, *catalog.GROUPS, *families.FAMILIES, DIABETES]
+        return [*built_in.DATASET_NAMES, *catalog.GROUPS]
     return metavar.split("|") if "|" in metavar or metavar.islower() else []

@@ -16,6 +16,7 @@ from regret.commands.outputs import OutputFolder
 from regret.commands.rendering import FigureRenderer
 from regret.commands.report_options import report_options
 from regret.config.base import as_paths
+from regret.config.common import Confirm
 from regret.config.simulate import SimulateSettings
 from regret.config.study import StudySettings
 from regret.config.study_file import TABLE_FILES, has_data_in_memory
@@ -29,7 +30,6 @@ from regret.engine.workers.libraries import load_scikit_learn
 from regret.engine.workers.pool import Workers
 from regret.learners.catalog import CATALOG
 from regret.learners.lazy import lazy_learner
-from regret.llm.cost.budget import Confirm
 from regret.llm.cost.estimate import CostEstimate
 from regret.store import Store, open_store, read_store
 from regret.studies.catalog import STUDIES

@@ -1,6 +1,7 @@
 """The options that a study and a report have in common."""
 
 import re
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     LossName = str
 else:  # A type checker cannot read the names from the table.
     LossName = Literal[*LOSSES]
+Confirm = Callable[[str], bool]
+"""A function that asks the user a question. A yes is needed to spend money with no budget."""
 
 
 def _parse_label(text: str) -> tuple[str, str]:

@@ -17,7 +17,7 @@ from regret.learners.fast import (
     FastPath,
     find_fast_path,
     find_slowdown,
-    type_name,
+    is_ensemble,
     with_fused_objective,
 )
 from streams.stream import Floats, Stream
@@ -159,7 +159,7 @@ class Estimator(Learner):
 
     @property
     def is_tree_ensemble(self) -> bool:
-        return type_name(self.estimator).startswith("ensemble.")
+        return is_ensemble(self.estimator)
 
     def fast_path_slowdown(self) -> str:
         return find_slowdown(self.estimator)

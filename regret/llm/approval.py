@@ -3,8 +3,9 @@
 from collections.abc import Callable, Sequence
 
 from analysis.report.text import dollars
+from regret.config.common import Confirm
 from regret.llm.client import Client
-from regret.llm.cost.budget import Budget, Confirm
+from regret.llm.cost.budget import Budget
 from regret.llm.cost.estimate import CostEstimate
 from regret.llm.cost.prices import unbounded_cost_cause
 from regret.llm.request_set import RequestSet

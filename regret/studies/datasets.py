@@ -12,6 +12,7 @@ from regret.config.specs import Spec, expand_groups, first_duplicate
 from regret.config.study import StudySettings
 from regret.studies.tables import load_table
 from streams import DIABETES, RECORDED, catalog
+from streams.built_in import DATASET_NAMES
 from streams.concepts import ConceptSource
 from streams.errors import InputError, setting, unknown
 from streams.families import FAMILIES
@@ -114,7 +115,7 @@ def _import_function(text: str) -> Any:
     if text in (*catalog.CATALOG, DIABETES, *catalog.GROUPS):
         raise InputError(f"The dataset {text} takes no name or parameters.")
     if ":" not in text:
-        known = [*catalog.CATALOG, *FAMILIES, DIABETES, *catalog.GROUPS]
+        known = [*DATASET_NAMES, *catalog.GROUPS]
         data = setting("data", placeholder="FILE")
         raise unknown("dataset", text, known, f"See `regret list`, or give {data}.")
     return user_code.load(text)

@@ -21,10 +21,9 @@ from regret.studies.datasets import dataset_specs, identity_of, load_source
 from regret.studies.learners import is_derived, learner_entry, model_entries
 from regret.studies.online.study import cases_on
 from regret.studies.rereading import for_rereading
-from streams import DIABETES, RECORDED
-from streams.catalog import CATALOG
+from streams import RECORDED
+from streams.built_in import DATASET_NAMES
 from streams.errors import InputError, setting
-from streams.families import FAMILIES
 from streams.stream import Source, Stream
 from streams.table import REVISION, TableSource
 
@@ -78,7 +77,7 @@ def _load_again(
     settings: StudySettings, spec: Spec | None, name: str, info: DatasetInfo, *, run_code: bool
 ) -> RebuiltDataset:
     # This goes by the spec that will be loaded. The saved facts could have been forged.
-    if spec and spec.use not in (*CATALOG, *FAMILIES, DIABETES, RECORDED):
+    if spec and spec.use not in (*DATASET_NAMES, RECORDED):
         _require_permission(spec.use, run_code=run_code)
     source = load_source(spec, for_rereading(settings, {name: info}), notes=[])
     if (source.name, identity_of(source, settings)) != (name, info.identity):

@@ -10,12 +10,13 @@ import polars as pl
 
 from analysis.facts import LearnerInfo
 from analysis.run_data import REPLIES
+from regret.config.common import Confirm
 from regret.config.study import StudySettings
 from regret.engine.cases import Cases
 from regret.engine.progress import Progress, StepCounter
 from regret.engine.workers.pool import Workers
 from regret.llm.client import Endpoints
-from regret.llm.cost.budget import Budget, Confirm
+from regret.llm.cost.budget import Budget
 from regret.store import Store
 from regret.store.manifest import JobProgress
 

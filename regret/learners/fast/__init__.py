@@ -55,9 +55,14 @@ def is_compiled() -> bool:
     return not modules.isdisjoint({"twin", "linear"})
 
 
+def is_ensemble(model: Any) -> bool:
+    """Return whether an estimator is one of scikit-learn's ensembles."""
+    return type_name(model).startswith("ensemble.")
+
+
 def find_slowdown(model: Any) -> str:
     """Return why an estimator's fast path is slower than usual here, or an empty string."""
-    if not type_name(model).startswith("ensemble."):
+    if not is_ensemble(model):
         return ""
     from regret.learners.fast.trees.exact import twin_matches_sklearn
 

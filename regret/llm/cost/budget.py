@@ -2,7 +2,7 @@
 
 import asyncio
 import math
-from collections.abc import AsyncIterator, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 from typing import Any, Protocol
 
@@ -10,9 +10,6 @@ from analysis.report.text import dollars
 from regret.llm.errors import FatalError
 from regret.llm.reply import Reply
 from streams.errors import setting
-
-Confirm = Callable[[str], bool]
-"""A function that asks the user a question. A yes is needed to spend money with no budget."""
 
 
 class Ledger(Protocol):

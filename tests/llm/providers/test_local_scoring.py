@@ -106,7 +106,7 @@ def test_in_a_chat_template_the_target_is_the_whole_reply(turns):
 def test_gpt2s_merged_digits_are_scored_in_chunks_and_without_a_cache(
     architecture, config, monkeypatch
 ):
-    monkeypatch.setattr("regret.llm.providers.local.scoring._CHUNK_TOKENS", 7)
+    monkeypatch.setattr("regret.llm.providers.local.scoring.CHUNK_TOKENS", 7)
     name = tiny(architecture, "openai-community/gpt2", **config)
     prompts = [load(name)[0](lines(step))["input_ids"] for step in range(1, 5)]
     expected = [alone(name, ids, f" {y}\n") for ids, y in zip(prompts, Y[1:], strict=True)]

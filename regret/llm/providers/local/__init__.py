@@ -86,10 +86,8 @@ class LocalModel:
         with _one_model_at_a_time:
             try:
                 return score(self._model, call)
-            except ProviderError:
-                raise
             except Exception as error:
-                raise FatalError(describe(error)) from None
+                raise _as_provider_error(error) from None
 
     async def _serve(self) -> None:
         """Collect the waiting requests into batches and answer them, until none is left."""
@@ -103,7 +101,7 @@ class LocalModel:
             try:
                 await self._answer(batch)
             except Exception as error:
-                failure = error if isinstance(error, ProviderError) else FatalError(describe(error))
+                failure = _as_provider_error(error)
                 for waiting in batch:
                     _deliver(waiting, failure)
 
@@ -148,3 +146,8 @@ def _deliver(waiting: _Waiting, outcome: Reply | ProviderError) -> None:
         waiting.reply.set_exception(outcome)
     else:
         waiting.reply.set_result(outcome)
+
+
+def _as_provider_error(error: Exception) -> ProviderError:
+    """Return an error as it is if it is Regret's own, and otherwise as one that ends the run."""
+    return error if isinstance(error, ProviderError) else FatalError(describe(error))

@@ -16,6 +16,8 @@ from regret.llm.reply import Reply
 
 _MIN_ROOM_FOR_OUTPUT = 16
 """A prompt that leaves fewer tokens than this in the context is refused as too long."""
+CHUNK_TOKENS = 1024
+"""A long prompt is read so many tokens at a time, to bound the memory of a pass."""
 TEMPLATE_ARGUMENTS = "chat_template_kwargs"
 """This parameter goes to the chat template, as at vLLM. All others go to `generate`."""
 _SPECIAL_TOKENS = ("bos_token_id", "eos_token_id", "pad_token_id")
@@ -158,15 +160,19 @@ class CausalModel:
         """The user's parameters, the precision and the devices, which each reply records."""
         return dict(masked(self.llm.params) | self._placement)
 
+    def too_long(self, tokens: int) -> ContextLengthError:
+        """Return the error for a prompt of so many tokens, which does not fit the context."""
+        return ContextLengthError(
+            f"the prompt has {tokens:,} tokens, but the context holds only {self.context_length:,}"
+        )
+
     def prepare(self, call: Call) -> Decoding:
         """Tokenize a prompt and choose its options. Raise if it does not fit the context."""
         ids, params = self.tokenizer.encode("".join(call.blocks)), call.params
         limit = self.context_length
         max_tokens = min(params.max_tokens, limit - len(ids)) if limit else params.max_tokens
         if max_tokens < min(params.max_tokens, _MIN_ROOM_FOR_OUTPUT):
-            raise ContextLengthError(
-                f"the prompt has {len(ids):,} tokens, but the context holds only {limit:,}"
-            )
+            raise self.too_long(len(ids))
         options: dict[str, Any] = {"max_new_tokens": max_tokens, "do_sample": False}
         if params.temperature:
             sampling = {"temperature": params.temperature, "top_k": 0, "top_p": 1}

@@ -12,13 +12,13 @@ from typing import Any
 
 from regret.config.llm import LLM
 from regret.llm.providers.local.model import (
+    CHUNK_TOKENS,
     TEMPLATE_ARGUMENTS,
     CausalModel,
     Decoding,
     common_prefix_length,
 )
 
-_TRUNK_CHUNK_TOKENS = 1024
 _MAX_GROUP_TOKENS = 4096
 """A group's branches and replies have at most this many tokens, to bound the cache and the mask."""
 _MAX_BRANCH_TOKENS = 512
@@ -116,8 +116,8 @@ class OnePass:
         read = model.crop_cache_to(trunk)
         _count_cached_tokens(group, forks, read)
         with model.inference():
-            for first in range(read, len(trunk), _TRUNK_CHUNK_TOKENS):
-                ids = torch.tensor([trunk[first : first + _TRUNK_CHUNK_TOKENS]])
+            for first in range(read, len(trunk), CHUNK_TOKENS):
+                ids = torch.tensor([trunk[first : first + CHUNK_TOKENS]])
                 model.network(ids.to(model.network.device), **self._cache, logits_to_keep=1)
                 if model.closed.is_set():
                     return

@@ -5,15 +5,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from regret.llm.errors import ContextLengthError, FatalError
+from regret.llm.errors import FatalError
 from regret.llm.prompts.passages import Target
 from regret.llm.prompts.turns import TO_ASSISTANT
 from regret.llm.providers.backend import Call
-from regret.llm.providers.local.model import CausalModel
+from regret.llm.providers.local.model import CHUNK_TOKENS, CausalModel
 from regret.llm.providers.token_scores import score_of, scored_tokens
 from regret.llm.reply import Reply
 
-_CHUNK_TOKENS = 1024
 _NUMBER = "\0number\0"
 
 
@@ -30,9 +29,7 @@ def score(model: CausalModel, call: Call) -> Reply:
     text, limit = "".join(call.blocks), model.context_length
     readings = _in_chat if model.tokenizer.is_chat else _as_completion
     if limit and (tokens := len(next(readings(model, text, call.targets[-1:])).ids)) > limit:
-        raise ContextLengthError(
-            f"the prompt has {tokens:,} tokens, but the context holds only {limit:,}"
-        )
+        raise model.too_long(tokens)
     log_probabilities: list[list[float]] = []
     tokens_read = 0
     for reading in _joined(readings(model, text, call.targets)):
@@ -108,7 +105,7 @@ def _read(model: CausalModel, reading: _Reading) -> tuple[dict[int, float], int]
     cached, chunk = 0, len(ids)
     if model.can_read_in_parts:
         arguments = {"cache": model.cache, "use_cache": True}
-        cached, chunk = model.crop_cache_to(ids[: wanted[0] - 1]), _CHUNK_TOKENS
+        cached, chunk = model.crop_cache_to(ids[: wanted[0] - 1]), CHUNK_TOKENS
     selects_logits = "logits_to_keep" in inspect.signature(network.forward).parameters
     by_token: dict[int, float] = {}
     for first in range(cached, len(ids), chunk):
