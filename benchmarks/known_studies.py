@@ -68,6 +68,13 @@ def restarts(history, query):
     return Frozen(kept).fit(history.X[-kept:], history.y[-kept:]).predict(query[None])[0]
 
 
+def restarts_often(history, query):
+    """Predict by ridge regression, forgetting everything after every 20 examples."""
+    kept = (len(history.y) - 1) % 20 + 1
+    X, y = history.X[-kept:], history.y[-kept:]
+    return query @ np.linalg.solve(X.T @ X + np.eye(len(query)), X.T @ y)
+
+
 def rare_spike(rng):
     """Return a concept whose target is 100 once in two hundred rows, and is otherwise zero."""
     return regret.Concept(lambda rng, n: rng.uniform(0, 1, n), lambda X: 100.0 * (X[:, 0] > 0.99))
@@ -285,6 +292,9 @@ NOT_LEARNING = [
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),
     Known(
         "restarts", 1, _one(restarts, 500, "truth", datasets="bayes_linear", **_SQUARED), runs=40
+    ),
+    Known(
+        "restarts often", 1, _one(restarts_often, 100, "truth", datasets="bayes_linear"), runs=40
     ),
     Known("last, rare spikes", 1, _one("last", 100, "truth", datasets=[rare_spike]), runs=40),
     Known(

@@ -13,13 +13,9 @@ from analysis.stats.intervals import (
     Floats,
     Ints,
     clustered_mean,
+    outlier_margin,
 )
 from analysis.stats.loss_array import LossArray, win_share
-
-_UNSEEN_FITS = 3
-"""The rule of three: an event that is expected this often is still missed in 5% of runs."""
-_ORDINARY_DEVIATIONS = 3
-"""Up to this many mean absolute deviations, the t-test allows for a difference by itself."""
 
 
 @dataclass(frozen=True)
@@ -103,7 +99,7 @@ def _mean_difference(losses: LossArray, difference: Floats, comparisons: int) ->
     shared = ~np.isnan(difference)
     if not shared.any():
         return None
-    margin = _outlier_margin(difference[shared], fits=int(shared.any(axis=2).sum()))
+    margin = outlier_margin(difference[shared], fits=int(shared.any(axis=2).sum()))
     return losses.estimate(difference, comparisons=comparisons, margin=margin)
 
 
@@ -141,23 +137,9 @@ def final_contrast(first: pl.DataFrame, second: pl.DataFrame, *, comparisons: in
     scale = both["average_loss"].to_numpy().mean() or 1.0
     relative = _without_float_error((both["loss"] - both["other"]).to_numpy() / scale)
     seeds = both["seed"].rank("dense").to_numpy().astype(np.int64)
-    margin = _outlier_margin(relative, fits=both["seed"].n_unique())
+    margin = outlier_margin(relative, fits=both["seed"].n_unique())
     estimate = clustered_mean(relative, seeds, comparisons=comparisons, margin=margin)
     return _gap(estimate, relative, seeds)
-
-
-def _outlier_margin(differences: Floats, fits: int) -> float:
-    """Return how far the mean of some differences could move if outliers had been more common.
-
-    A learner that is fitted to an outlier may be wrong on all of that fit's queries. That is rare,
-    so the seeds may show it too seldom or never, and a t-test then favours the learner. The margin
-    is the effect of a few more fits whose queries all have the most extreme differences seen.
-    """
-    queries = len(differences) // fits
-    deviations = np.sort(differences - differences.mean())
-    extreme = max(-deviations[:queries].mean(), deviations[-queries:].mean())
-    ordinary = _ORDINARY_DEVIATIONS * abs(deviations).mean()
-    return float(_UNSEEN_FITS * max(extreme - ordinary, 0) / fits)
 
 
 def _without_float_error(relative: Floats) -> Floats:

@@ -3,6 +3,7 @@
 from typing import Literal, NamedTuple, cast
 
 Rows = Literal["latest", "ends", "spread"]
+_LATE_SIZES = 6
 MIN_GROWTH = 1.25
 """A verdict needs a last step that is at least this many times its first."""
 
@@ -25,6 +26,18 @@ def first_judged(examples: int, window: int | None) -> int | None:
         return examples // 4
     first = max(examples // 4, window)
     return first if examples >= MIN_GROWTH * first else None
+
+
+def late_sizes(examples: int) -> list[int]:
+    """Return some sizes between half the examples and all of them, at no regular distance.
+
+    Probes there show whether a learner restarts, which the verdict's two sizes could miss.
+
+    >>> late_sizes(100)
+    [55, 61, 67, 74, 82, 91]
+    """
+    parts = _LATE_SIZES + 1
+    return sorted({round(examples * 2 ** (-part / parts)) for part in range(1, parts)})
 
 
 class ShortHistory(NamedTuple):

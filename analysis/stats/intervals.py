@@ -18,6 +18,11 @@ TIME_PARTS = 2 * _BATCHES
 """Time is cut into so many parts to see whether events outlast a batch."""
 _MIN_SERIAL_CORRELATION, _MAX_SERIAL_CORRELATION = 0.2, 0.9
 """A lower correlation between neighbouring parts is usually chance."""
+_UNSEEN_FITS = 3
+"""The rule of three: an event that is expected this often is still missed in 5% of runs."""
+_ORDINARY_DEVIATIONS = 3
+"""Up to this many mean absolute deviations, the t-test allows for a difference by itself."""
+_MAX_LOG_FACTOR = 2
 _MIN_STANDARD_ERRORS = 4
 """The denominator of a ratio must be this far above zero."""
 
@@ -106,7 +111,11 @@ def ratio_interval(
     # The spread of the steps still shows.
     by_steps = t_quantile(residuals.size - 1) * residuals.std(ddof=1) / math.sqrt(residuals.size)
     half = max(high - mean, by_steps)
-    return Estimate(float(ratio), float(ratio - half), float(ratio + half))
+    # Excess losses are skewed: a sample that lacks the large ones has a low mean and a low spread.
+    # So the upper end is as on a log scale, within a limit for a ratio that is near zero.
+    log_factor = min(half / abs(ratio), _MAX_LOG_FACTOR) if ratio else _MAX_LOG_FACTOR
+    stretch = math.expm1(log_factor) / log_factor if log_factor else 1.0
+    return Estimate(float(ratio), float(ratio - half), float(ratio + stretch * half))
 
 
 def on_log_scale(estimate: Estimate) -> Estimate:
@@ -178,6 +187,20 @@ def clustered_mean(
     distance = max(abs(mean) - margin, 0.0)
     p_value = float(2 * stdtr(degrees, -distance / error)) if error else float(distance == 0)
     return Estimate(mean, mean - half, mean + half, min(p_value * comparisons, 1.0))
+
+
+def outlier_margin(differences: Floats, fits: int) -> float:
+    """Return how far the mean of some differences could move if outliers had been more common.
+
+    A learner that is fitted to an outlier may be wrong on all of that fit's queries. That is rare,
+    so the seeds may show it too seldom or never, and a t-test then favours the learner. The margin
+    is the effect of a few more fits whose queries all have the most extreme differences seen.
+    """
+    queries = len(differences) // fits
+    deviations = np.sort(differences - differences.mean())
+    extreme = max(-deviations[:queries].mean(), deviations[-queries:].mean())
+    ordinary = _ORDINARY_DEVIATIONS * abs(deviations).mean()
+    return float(_UNSEEN_FITS * max(extreme - ordinary, 0) / fits)
 
 
 def holm(p_values: list[float]) -> list[float]:

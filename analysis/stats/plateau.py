@@ -6,11 +6,20 @@ from typing import Literal
 
 import numpy as np
 
-from analysis.stats.intervals import RELATIVE_FLOAT_ERROR, Estimate, Floats, Ints, mean_interval
+from analysis.stats.intervals import (
+    RELATIVE_FLOAT_ERROR,
+    Estimate,
+    Floats,
+    Ints,
+    mean_interval,
+    outlier_margin,
+)
 
 Answer = Literal[
     "plateau", "still improving", "getting worse", "too few seeds to tell", "too few sizes to tell"
 ]
+_OUTLIER_REACH = 4
+"""A kind of failed fit is allowed for up to this many times the last size that showed it."""
 _MAX_LOG_RATIO = 100
 """A larger rise counts as this one, so that its exponential is finite."""
 
@@ -56,9 +65,11 @@ def find_plateau(
     final = loss[:, present[-1]]
     tolerated = final + math.log1p(tolerance) if in_nats else final * (1 + tolerance)
     size = low = high = int(sizes[present[0]])
+    margins: dict[int, float] = {}
     for at, next_size in zip(present[:-1], sizes[present[1:]].tolist(), strict=True):
         excess = loss[:, at] - tolerated
-        if np.count_nonzero(~np.isnan(excess).all(axis=1)) < 2:
+        by_seed = np.nanmean(excess[~np.isnan(excess).all(axis=1)], axis=1)
+        if len(by_seed) < 2:
             return PlateauEstimate("too few seeds to tell", gain=gain)
         mean, excess_low, excess_high, _ = mean_interval(
             excess, None if rows is None else rows[:, at]
@@ -69,7 +80,10 @@ def find_plateau(
             size = next_size
         if excess_low > 0:
             low = next_size
-        if excess_high > 0:
+        # A kind of failed fit that a smaller size shows may only have become too rare to be seen.
+        margins[sizes[at]] = outlier_margin(by_seed, fits=len(by_seed))
+        margin = max(each for seen, each in margins.items() if _OUTLIER_REACH * seen >= sizes[at])
+        if excess_high + margin > 0:
             high = next_size
     if low > half or (gain and (gain.low or 0) > RELATIVE_FLOAT_ERROR):
         return PlateauEstimate("still improving", gain=gain)

@@ -9,7 +9,13 @@ from polars.selectors import by_name
 from analysis.facts import DatasetInfo, Design
 from analysis.losses import LOSSES, Loss, loss_of
 from analysis.run_data import RunData
-from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory, first_judged, window_fills
+from analysis.stats.histories import (
+    VERDICT_HISTORIES,
+    ShortHistory,
+    first_judged,
+    late_sizes,
+    window_fills,
+)
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.log_scoring import scale_cost
@@ -20,6 +26,8 @@ from analysis.stats.verdict import MIN_STEPS, Judgement
 MIN_SEEDS, MIN_LATE_STEPS = 8, 20
 _MAX_LATE_TO_HALF_WAY = 2
 """A learner's late loss is under that at half its steps. This factor allows for harder seeds."""
+_MAX_ABOVE_POWER_LAW = 1.5
+"""A learner whose loss at some late size is so many times what α implies has restarted."""
 _NOISE_PARTS = 8
 _STRETCHES = 10
 """A table's steps are split into this many stretches, within which losses may be correlated."""
@@ -212,24 +220,41 @@ class HeldOutJudge(ProbeJudge):
         )
         judgement = judge_pairs([pairs], first_step=first, last_step=probes["last_step"][0])
         claims_learning = judgement.verdict in ("sublinear", "slow")
-        if claims_learning and self._steps_contradict(pairs, steps):
+        if claims_learning and self._has_restarted(pairs, probes, steps):
             return None
         return judgement
 
-    def _steps_contradict(self, pairs: Pairs, steps: pl.DataFrame) -> bool:
-        """Return whether a run's late steps are far worse than its probes allow.
+    def _has_restarted(self, pairs: Pairs, probes: pl.DataFrame, steps: pl.DataFrame) -> bool:
+        """Return whether a learner is far worse late in the run than its pairs allow.
 
-        Probes see only two sizes, and those may flatter a learner that restarts now and then. At
-        half the steps, a power law gives the geometric mean of the two, and later steps have less.
+        The pairs see only two sizes, and those may flatter a learner that restarts now and then.
+        Between them, the loss should follow a power law: on the run's late steps, and on any probes
+        at the `late_sizes`.
         """
-        # Steps are measured from the true function, so the limit's excess is added back.
+        # These losses are measured from the true function, so the limit's excess is added back.
         over_truth = self._means["excess"]
-        half_way = math.sqrt(
-            abs((pairs.short.mean() + over_truth) * (pairs.long.mean() + over_truth))
-        )
+        short, long = abs(pairs.short.mean() + over_truth), abs(pairs.long.mean() + over_truth)
         late = self._from_steps(steps).rows["loss"].to_numpy()
         late_at_least = late.mean() - 2 * late.std() / math.sqrt(len(late))
-        return bool(late_at_least > _MAX_LATE_TO_HALF_WAY * half_way)
+        if late_at_least > _MAX_LATE_TO_HALF_WAY * math.sqrt(short * long):
+            return True
+
+        examples = probes["last_step"][0] - self._design.delay
+        sizes = late_sizes(examples)
+        asked = probes.filter(pl.col("examples").is_in(sizes), history="")
+        if asked["examples"].n_unique() < len(sizes):
+            return False
+        share = (examples / pl.col("examples")).log(pairs.growth)
+        at_least = pl.mean("loss") - 2 * pl.std("loss") / pl.len().sqrt()
+        by_size = (
+            asked.select("examples", "seed", loss=self._scaled_excess(asked, over="truth"))
+            .group_by("examples", "seed")
+            .mean()
+            .group_by("examples")
+            .agg(at_least=at_least)
+        )
+        allowed = _MAX_ABOVE_POWER_LAW * short**share * long ** (1 - share)
+        return not by_size.filter(pl.col("at_least") > allowed).is_empty()
 
     def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:
         over_limit = self._scaled_excess(probes, over="online" if self._online else "truth")

@@ -66,6 +66,9 @@ class ProbeLimits:
             if self._has_default_limit(entry):
                 affordable = self._affordable_units(job, design, steps)
                 units = min(units, max(affordable, least))
+                # A user's learner may restart, and only its ladder can show that.
+                if design.ladder_choices and not entry.info.is_baseline and not self.settle:
+                    design = design.with_ladder(design.ladder_choices[-1])
             design, units = _with_affordable_ladder(design, units)
             units = min(units, design.max_units)
         if self._max_probes(entry):

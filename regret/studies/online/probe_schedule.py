@@ -8,7 +8,13 @@ from dataclasses import dataclass
 
 from analysis.facts import Message
 from analysis.losses import LOSSES
-from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory, first_judged, window_fills
+from analysis.stats.histories import (
+    VERDICT_HISTORIES,
+    ShortHistory,
+    first_judged,
+    late_sizes,
+    window_fills,
+)
 from analysis.stats.verdict import MIN_STEPS
 from regret.config.simulate import SimulateSettings
 from regret.engine.cases import Cases
@@ -128,6 +134,8 @@ class ProbeSchedule:
         if has_long_ladder:
             columns = self._streams[dataset][0].X.shape[1]
             ladder = with_peak(ladder, num_coefficients(job.name, columns))
+        elif not job.entry.info.is_baseline:  # No baseline restarts.
+            ladder = sorted({*ladder, *late_sizes(examples)})
         further = [size for size in ladder if size not in (short, examples)]
         return HeldOut(
             source=self._sources[dataset],

@@ -27,3 +27,12 @@ def test_events_that_outlast_a_batch_of_steps_seldom_pass_for_a_difference(group
         values = events[steps] + rng.normal(size=len(steps)) / 2
         false_answers += clustered_mean(values, seeds, **shared).p_value < 0.05
     assert false_answers / 400 < 0.1
+
+
+def test_a_ratios_interval_holds_although_a_few_seeds_have_most_of_the_excess():
+    rng, too_low = np.random.RandomState(0), 0
+    for _ in range(1000):
+        above = rng.chisquare(1, size=(5, 1)) * rng.exponential(size=(5, 50))
+        found = ratio_interval(above.ravel(), rng.exponential(size=250), np.arange(5).repeat(50))
+        too_low += found.high < 1
+    assert too_low < 100

@@ -46,3 +46,14 @@ def test_the_gain_is_for_one_doubling_whatever_the_sizes():
 def test_a_curve_that_rises_at_its_end_has_no_plateau():
     curve = np.where(SIZES < 400, SIZES**-0.1, 2)
     assert {f.answer for f in answers(curve, 20, 100)} == {"getting worse"}
+
+
+def test_a_plateau_is_not_placed_where_failed_fits_have_only_become_too_rare_to_see():
+    """A fit fails until it has seen a category that 3% of the examples have."""
+    rng, sizes, too_early = np.random.default_rng(0), np.r_[20:100:10, 100:501:50], 0
+    true_start = sizes[1 + 33 * 0.97**sizes <= 1.05][0]
+    for _ in range(200):
+        has_failed = rng.geometric(0.03, size=(20, 1, 1)) > sizes[:, None]
+        found = find_plateau(rng.exponential(size=(20, 1, 20)) + 33 * has_failed, sizes, 0.05)
+        too_early += found.answer == "plateau" and found.high < true_start
+    assert too_early / 200 < 0.1

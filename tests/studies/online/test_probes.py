@@ -151,7 +151,7 @@ def test_the_number_of_probes_stays_within_the_limit(cap):
     assert 0.8 * cap <= results.probes.height <= cap
 
 
-def test_a_users_learner_gets_no_more_probes_than_steps_by_default():
+def test_a_users_learner_gets_as_many_probes_as_steps_by_default_and_a_short_ladder():
     def nearest(history, query):
         return history.y[abs(history.X[:, 0] - query[0]).argmin()]
 
@@ -162,10 +162,10 @@ def test_a_users_learner_gets_no_more_probes_than_steps_by_default():
         return history.y[-1]
 
     results = study(**ONLINE, seeds=2, learners=[nearest, constant, paid])
-    assert dict(results.probes["learner"].value_counts().rows()) == {
-        "nearest": 200,
-        "constant": 200,
-    }
+    is_for_verdict = results.probes["examples"].is_in([25, 100])
+    for probes, count in [(is_for_verdict, 200), (~is_for_verdict, 8 * 8 * 4)]:
+        counts = results.probes.filter(probes)["learner"].value_counts()
+        assert dict(counts.rows()) == {"nearest": count, "constant": count}
     assert verdicts(results)["nearest"] == "sublinear"
     assert row(results, "paid")["evidence"] == "steps"
     asked = study(**ONLINE, seeds=2, learners=[constant, paid], probes=20_000, settle=3000)
