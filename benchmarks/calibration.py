@@ -13,7 +13,7 @@ import numpy as np
 from analysis import classify_growth
 from analysis.report.tables import Table
 from analysis.stats.pairs import Pairs, judge_pairs
-from analysis.stats.probe_judges import MIN_SEEDS
+from analysis.stats.probe_judges.synthetic import MIN_SEEDS
 from benchmarks import known_studies
 from regret.studies.online.probe_limits import BILLED_GROWTH, UNBILLED_GROWTH, rounds_up_to
 

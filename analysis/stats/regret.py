@@ -15,7 +15,7 @@ from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, rat
 from analysis.stats.limit import Limit, last_target_loss
 from analysis.stats.log_scoring import scale_cost
 from analysis.stats.loss_array import LossArray
-from analysis.stats.probe_judges import ProbeJudge
+from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.verdict import Judgement
 
 _MIN_EXACT_PREDICTIONS = 60

@@ -9,7 +9,8 @@ import numpy as np
 import polars as pl
 
 from analysis.stats.histories import VERDICT_HISTORIES, ShortHistory
-from analysis.stats.probe_judges import MIN_LATE_STEPS, MIN_SEEDS
+from analysis.stats.probe_judges.synthetic import MIN_SEEDS
+from analysis.stats.probe_judges.table import MIN_LATE_STEPS
 from analysis.stats.probes import WHOLE_STREAM
 from analysis.stats.steps import join_on_question
 from regret.engine.cases import Cases

@@ -4,7 +4,7 @@ from collections import Counter
 
 from analysis.losses import LOSSES
 from analysis.stats.histories import MIN_GROWTH, VERDICT_HISTORIES, first_judged, window_fills
-from analysis.stats.probe_judges import MIN_LATE_STEPS
+from analysis.stats.probe_judges.table import MIN_LATE_STEPS
 from analysis.stats.verdict import MIN_STEPS
 from regret.config.simulate import MIN_PROBES, SimulateSettings
 from regret.engine.jobs.base import AnyEntry

@@ -12,7 +12,8 @@ from analysis.facts import Message
 from analysis.run_data import PROBES, RunData
 from analysis.stats.limit import comparator_limits
 from analysis.stats.loss_array import MAX_INVALID_SHARE, largest_complete_block
-from analysis.stats.probe_judges import ProbeJudge, is_ordered_function, probe_judges
+from analysis.stats.probe_judges import is_ordered_function, probe_judges
+from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.probes import WHOLE_STREAM, score_probes, usable_probes
 from analysis.stats.steps import DISTRIBUTION, QUESTION, partition, score
 from regret.config.simulate import SimulateSettings

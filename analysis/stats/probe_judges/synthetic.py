@@ -1,17 +1,12 @@
-"""From a learner's probes to its verdict and its learning curve, on synthetic data or a table."""
+"""Judging probes on synthetic data, where the seeds are the replicates."""
 
 import math
-from abc import ABC, abstractmethod
 
 import polars as pl
-from polars.selectors import by_name
 
-from analysis.facts import DatasetInfo, Design
-from analysis.losses import LOSSES, Loss, loss_of
-from analysis.run_data import RunData
+from analysis.facts import Design
+from analysis.losses import Loss, loss_of
 from analysis.stats.histories import (
-    VERDICT_HISTORIES,
-    ShortHistory,
     first_judged,
     late_sizes,
     window_fills,
@@ -20,71 +15,16 @@ from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.log_scoring import scale_cost
 from analysis.stats.pairs import Pairs, judge_pairs
-from analysis.stats.steps import DISTRIBUTION, loss_at
-from analysis.stats.verdict import MIN_STEPS, Judgement
+from analysis.stats.probe_judges.base import ProbeJudge
+from analysis.stats.steps import loss_at
+from analysis.stats.verdict import Judgement
 
-MIN_SEEDS, MIN_LATE_STEPS = 8, 20
+MIN_SEEDS = 8
 _MAX_LATE_TO_HALF_WAY = 2
 """A learner's late loss is under that at half its steps. This factor allows for harder seeds."""
 _MAX_ABOVE_POWER_LAW = 1.5
 """A learner whose loss at some late size is so many times what α implies has restarted."""
 _NOISE_PARTS = 8
-_STRETCHES = 10
-"""A table's steps are split into this many stretches, within which losses may be correlated."""
-
-
-class ProbeJudge(ABC):
-    """Turns learners' probes on one dataset into verdicts and learning curves.
-
-    Its methods take one learner's usable probes, and that learner's scored steps.
-    """
-
-    def __init__(self, limit: Limit, design: Design, loss: Loss, *, online: str) -> None:
-        """`online` names the comparator if it is an online learner, which answers probes too."""
-        self._limit, self._design, self._loss, self._online = limit, design, loss, online
-
-    def judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
-        """Return the verdict that the probes support, or None if they are too few or mislead."""
-        probes = self._with_comparator(probes)
-        return None if probes.is_empty() else self._judge(probes, steps)
-
-    def learning_curve(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:
-        """Return the excess loss at each size that was probed, or else over the late steps."""
-        probes = self._with_comparator(probes)
-        return self._from_steps(steps) if probes.is_empty() else self._from_probes(probes, steps)
-
-    def _with_comparator(self, probes: pl.DataFrame) -> pl.DataFrame:
-        """Keep the probes that an online comparator has answered too, if there is one."""
-        if not self._online:
-            return probes
-        if "online" not in probes.columns:
-            return probes.clear()
-        return probes.filter(online_name=self._online)
-
-    def _late_steps(self, steps: pl.DataFrame) -> pl.DataFrame:
-        """Return the last half of a learner's steps, with their questions and the limit."""
-        late = steps.filter(pl.col("step") > (pl.max("step") + self._design.delay) / 2)
-        late = late.select(
-            "seed", "step", "prediction", "loss", by_name(DISTRIBUTION, require_all=False)
-        )
-        return late.join(self._limit.steps, on=["seed", "step"], maintain_order="left")
-
-    def _examples_shown(self) -> pl.Expr:
-        """Return an expression for the number of examples in a step's history."""
-        return (pl.col("step") - self._design.delay).clip(upper_bound=self._design.window)
-
-    @abstractmethod
-    def max_probes(self, steps: int, seeds: int) -> int | None:
-        """Return the maximum number of probes that a verdict can use, or None for no limit."""
-
-    @abstractmethod
-    def _judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None: ...
-
-    @abstractmethod
-    def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve: ...
-
-    @abstractmethod
-    def _from_steps(self, steps: pl.DataFrame) -> LearningCurve: ...
 
 
 class HeldOutJudge(ProbeJudge):
@@ -373,110 +313,3 @@ def _possible_targets(rows: pl.DataFrame) -> list[pl.Expr]:
     shares = ((part + place) / _NOISE_PARTS for part in range(_NOISE_PARTS))
     noises = (share.map_batches(ndtri, pl.Float64) * pl.col("truth_std") for share in shares)
     return [pl.col("truth") + (noise / pl.col("cell")).round() * pl.col("cell") for noise in noises]
-
-
-class TableJudge(ProbeJudge):
-    """Judges a learner on a table by its late steps, asked again with part of their history."""
-
-    def max_probes(self, steps: int, seeds: int) -> int | None:
-        late_steps = (steps - steps // 2) * seeds
-        if late_steps < MIN_LATE_STEPS or window_fills(steps, self._design.window):
-            return 0
-        return late_steps * len(VERDICT_HISTORIES)
-
-    def _paired(self, probes: pl.DataFrame, steps: pl.DataFrame) -> pl.DataFrame:
-        """Return each probe's excess loss as `short`, and that of the same step as `long`."""
-        keys, limit = ["seed", "step"], pl.col("limit_loss")
-        short, limit_of_short = pl.col("loss"), limit
-        if self._online:
-            short -= loss_at(pl.col("target"), self._loss, probes.columns, of="online")
-            limit_of_short = pl.lit(0.0)
-        return (
-            probes.select(*keys, "history", "examples", short_loss="loss", short=short)
-            .join(steps.select(*keys, long_loss="loss"), on=keys)
-            .join(self._limit.steps, on=keys)
-            .sort("history", *keys)
-            .with_columns(
-                short=zero_if_float_error(pl.col("short") - limit_of_short, self._limit),
-                long=zero_if_float_error(pl.col("long_loss") - limit, self._limit),
-            )
-        )
-
-    def _judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
-        delay, last = self._design.delay, probes["last_step"][0]
-        if window_fills(last - delay, self._design.window):
-            return None
-        names = [str(history) for history in VERDICT_HISTORIES]
-        paired = self._paired(probes.filter(pl.col("history").is_in(names)), steps)
-        paired = paired.filter(pl.len().over("seed", "step") == len(names))
-        if paired.height < MIN_LATE_STEPS * len(names):
-            return None
-        by_history = [self._pairs(paired.filter(history=name)) for name in names]
-        return judge_pairs(by_history, first_step=delay + (last - delay) // 8, last_step=last)
-
-    def _pairs(self, paired: pl.DataFrame) -> Pairs:
-        seed, step, long = (paired[column].to_numpy() for column in ("seed", "step", "long"))
-        stretch = (step - step.min()) * _STRETCHES // (step.max() - step.min() + 1)
-        return Pairs(
-            short=paired["short"].to_numpy(),
-            long=long,
-            growth=VERDICT_HISTORIES[0].divisor,
-            largest=long.max(),
-            predictions=len(long),
-            # Losses may be correlated within a stretch of steps, or a row that shuffles share.
-            clusterings=[seed * _STRETCHES + stretch, paired["row"].to_numpy()],
-            limit_margin=abs(paired["limit_margin"].to_numpy().mean()),
-            is_thinned=ShortHistory.parse(paired["history"][0]).rows == "spread",
-        )
-
-    def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:
-        others = [str(history) for history in VERDICT_HISTORIES if history.rows != "latest"]
-        shorter = self._paired(probes.filter(~pl.col("history").is_in(others)), steps).select(
-            "seed",
-            query="step",
-            examples=pl.mean("examples").over("history").round().cast(pl.Int64),
-            row="row",
-            loss="short_loss",
-            excess="short",
-        )
-        whole = self._from_steps(steps)
-        return LearningCurve(pl.concat([shorter, whole.rows]), whole.final_examples, "probes")
-
-    def _from_steps(self, steps: pl.DataFrame) -> LearningCurve:
-        rows = self._late_steps(steps).select(
-            "seed",
-            query="step",
-            examples=self._examples_shown().mean().round().cast(pl.Int64),
-            row="row",
-            loss="loss",
-            excess=pl.col("loss") - pl.col("limit_loss"),
-        )
-        return LearningCurve(rows, final_examples=rows["examples"][0], evidence="steps")
-
-
-def is_ordered_function(dataset: DatasetInfo, limit: Limit) -> bool:
-    """Return whether a user's function gives its examples in an order, other than by drift."""
-    return dataset.kind == "function" and not dataset.has_drift and limit.has_ordered_examples
-
-
-def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[str, ProbeJudge]:
-    """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
-
-    Under the log loss a table has none: it has no further streams, and a step that is asked again
-    with fewer examples has no earlier errors. Nor has a user's function whose examples come in an
-    order, unless its probes are whole streams.
-    """
-    comparators, judges = data.comparators, dict[str, ProbeJudge]()
-    if comparators is None or not comparators.can_judge_probes:
-        return judges
-    for dataset, limit in limits.items():
-        info, rule = data.datasets[dataset], comparators.rules[dataset]
-        judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
-        if LOSSES[loss].is_code_length:
-            judge = None if info.is_table else StreamJudge
-        if judge is HeldOutJudge and is_ordered_function(info, limit):
-            continue
-        if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
-            online = rule.learner if rule.kind == "online" else ""
-            judges[dataset] = judge(limit, info.design, loss, online=online)
-    return judges

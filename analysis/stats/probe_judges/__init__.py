@@ -1,0 +1,55 @@
+"""From a learner's probes to its verdict and its learning curve, on synthetic data or a table."""
+
+import math
+from abc import ABC, abstractmethod
+
+import polars as pl
+from polars.selectors import by_name
+
+from analysis.facts import DatasetInfo, Design
+from analysis.losses import LOSSES, Loss, loss_of
+from analysis.run_data import RunData
+from analysis.stats.histories import (
+    VERDICT_HISTORIES,
+    ShortHistory,
+    first_judged,
+    late_sizes,
+    window_fills,
+)
+from analysis.stats.learning_curve import LearningCurve
+from analysis.stats.limit import Limit, zero_if_float_error
+from analysis.stats.log_scoring import scale_cost
+from analysis.stats.pairs import Pairs, judge_pairs
+from analysis.stats.probe_judges.base import ProbeJudge
+from analysis.stats.probe_judges.synthetic import HeldOutJudge, StreamJudge
+from analysis.stats.probe_judges.table import TableJudge
+from analysis.stats.steps import DISTRIBUTION, loss_at
+from analysis.stats.verdict import MIN_STEPS, Judgement
+
+
+def is_ordered_function(dataset: DatasetInfo, limit: Limit) -> bool:
+    """Return whether a user's function gives its examples in an order, other than by drift."""
+    return dataset.kind == "function" and not dataset.has_drift and limit.has_ordered_examples
+
+
+def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[str, ProbeJudge]:
+    """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
+
+    Under the log loss a table has none: it has no further streams, and a step that is asked again
+    with fewer examples has no earlier errors. Nor has a user's function whose examples come in an
+    order, unless its probes are whole streams.
+    """
+    comparators, judges = data.comparators, dict[str, ProbeJudge]()
+    if comparators is None or not comparators.can_judge_probes:
+        return judges
+    for dataset, limit in limits.items():
+        info, rule = data.datasets[dataset], comparators.rules[dataset]
+        judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
+        if LOSSES[loss].is_code_length:
+            judge = None if info.is_table else StreamJudge
+        if judge is HeldOutJudge and is_ordered_function(info, limit):
+            continue
+        if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
+            online = rule.learner if rule.kind == "online" else ""
+            judges[dataset] = judge(limit, info.design, loss, online=online)
+    return judges
