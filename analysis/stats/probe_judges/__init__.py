@@ -1,30 +1,13 @@
 """From a learner's probes to its verdict and its learning curve, on synthetic data or a table."""
 
-import math
-from abc import ABC, abstractmethod
-
-import polars as pl
-from polars.selectors import by_name
-
-from analysis.facts import DatasetInfo, Design
-from analysis.losses import LOSSES, Loss, loss_of
+from analysis.facts import DatasetInfo
+from analysis.losses import LOSSES, Loss
 from analysis.run_data import RunData
-from analysis.stats.histories import (
-    VERDICT_HISTORIES,
-    ShortHistory,
-    first_judged,
-    late_sizes,
-    window_fills,
-)
-from analysis.stats.learning_curve import LearningCurve
-from analysis.stats.limit import Limit, zero_if_float_error
-from analysis.stats.log_scoring import scale_cost
-from analysis.stats.pairs import Pairs, judge_pairs
+from analysis.stats.limit import Limit
 from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.probe_judges.synthetic import HeldOutJudge, StreamJudge
 from analysis.stats.probe_judges.table import TableJudge
-from analysis.stats.steps import DISTRIBUTION, loss_at
-from analysis.stats.verdict import MIN_STEPS, Judgement
+from analysis.stats.verdict import MIN_STEPS
 
 
 def is_ordered_function(dataset: DatasetInfo, limit: Limit) -> bool:
