@@ -467,6 +467,34 @@ def lasting_events():
     print_table("Equal forecasts", ["correlation", "shops", "significant, %"], rows)
 
 
+def random_sine(rng):
+    """Return a sine of random frequency. A line fits about a fifth of them fairly well."""
+    size, phase, frequency = rng.uniform(1, 5), rng.uniform(0, 3), rng.uniform(0.1, 1.5)
+    return regret.Concept(
+        lambda rng, n: rng.uniform(-5, 5, (n, 1)),
+        lambda X: size * np.sin(frequency * X[:, 0] + phase),
+        noise=0.1,
+    )
+
+
+def level_of_a_line(**settings):
+    """Return the row of least squares on `random_sine`, in a study of 100 steps."""
+    settings |= {"datasets": [random_sine], "learners": "linear", "comparator": "truth"}
+    return run_study(regret.Simulate, steps=100, **settings).summary.row(0, named=True)
+
+
+def levels():
+    """Print how often the level's interval holds the level of 4,000 other seeds."""
+    level, rows = level_of_a_line(seeds=4000, first_seed=10**6, probes=0)["level"], []
+    for seeds, probes in itertools.product((3, 10), (None, 0)):
+        found = [
+            level_of_a_line(seeds=seeds, probes=probes, first_seed=1000 * n) for n in range(100)
+        ]
+        covered = sum(row["level_low"] <= level <= row["level_high"] for row in found)
+        rows.append([seeds, "no" if probes == 0 else "yes", covered])
+    print_table(f"A level of {level:.2f}", ["seeds", "probes", "covered, %"], rows)
+
+
 def contrasts():
     """Print how often ten equal learners show a significant contrast."""
     rows = []
@@ -547,6 +575,7 @@ SECTIONS = [
     contrasts,
     outliers,
     lasting_events,
+    levels,
     efficiency,
     plateaus,
 ]

@@ -118,6 +118,15 @@ def ratio_interval(
     return Estimate(float(ratio), float(ratio - half), float(ratio + stretch * half))
 
 
+def with_min_error(estimate: Estimate, error: float) -> Estimate:
+    """Widen an interval, if need be, to that of a standard error which is known from other data."""
+    mean, low, high, _ = estimate
+    if low is None or high is None:
+        return estimate
+    half = float(t_quantile(math.inf) * error)
+    return Estimate(mean, min(low, mean - half), max(high, mean + half))
+
+
 def on_log_scale(estimate: Estimate) -> Estimate:
     """Return the interval of a mean that cannot be negative, by the delta method on its logarithm.
 

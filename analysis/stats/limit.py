@@ -9,10 +9,12 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Literal
 
+import numpy as np
 import polars as pl
 
 from analysis.losses import LOSSES, Loss, rounding_loss
 from analysis.run_data import Comparators
+from analysis.stats.intervals import Floats
 from analysis.stats.log_loss import rounding_excess
 from analysis.stats.log_scoring import with_earlier_errors
 from analysis.stats.steps import QUESTION, join_on_question, loss_at, partition
@@ -24,7 +26,7 @@ _MAX_ROUNDING_SHARE = 0.1
 
 Targets such as 0 and 1 are coarse, and yet rounding may have changed none of them.
 """
-_MAX_STANDARD_ERRORS = 5
+_MAX_STANDARD_ERRORS, _MAX_LAG = 5, 1000
 
 
 @dataclass(frozen=True)
@@ -43,17 +45,30 @@ class Limit:
 
     @cached_property
     def has_ordered_examples(self) -> bool:
-        """True if a synthetic stream's true target clearly follows the one before it.
+        """True if a synthetic stream's true target clearly follows an earlier one, at any lag.
 
         Its examples are then not independent draws, and a held-out query is unlike the next step's.
         """
-        rank = pl.col("truth").fill_nan(None).rank().over("seed") / pl.len().over("seed")
-        ranks = self.steps.select("seed", "step", rank=rank)
-        previous = pl.col("rank").shift().over("seed", order_by="step")
-        centre = pl.mean("rank").over("seed")
-        products = (pl.col("rank") - centre) * (previous - centre)
-        score = ranks.select(products.sum() / (products**2).sum().sqrt()).fill_nan(0).item()
-        return bool(score > _MAX_STANDARD_ERRORS)
+        rank = pl.col("truth").fill_nan(None).rank().over("seed")
+        centred = (rank - rank.mean().over("seed")).fill_null(0)
+        seed, step, value = self.steps.select(pl.col("seed", "step").rank("dense") - 1, centred)
+        ranks = np.zeros((seed.n_unique(), step.n_unique()))
+        ranks[seed.to_numpy(), step.to_numpy()] = value.to_numpy()
+        products, squares = _sums_of_lagged_products(ranks), _sums_of_lagged_products(ranks**2)
+        return bool((products > _MAX_STANDARD_ERRORS * np.sqrt(squares.clip(1))).any())
+
+
+def _sums_of_lagged_products(values: Floats) -> Floats:
+    """Sum each value times the one that many steps before it, for each lag up to half a stream.
+
+    `values` is by seed and step. The Fourier transform gives all the lags at once.
+
+    >>> _sums_of_lagged_products(np.array([[1.0, 2, 3, 4]])).round().tolist()
+    [20.0, 11.0]
+    """
+    steps = values.shape[1]
+    power = abs(np.fft.rfft(values, n=2 * steps)) ** 2
+    return np.fft.irfft(power.sum(axis=0))[1 : min(steps // 2, _MAX_LAG) + 1]
 
 
 def comparator_limits(comparators: Comparators, loss: Loss) -> dict[str, Limit]:

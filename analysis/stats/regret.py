@@ -11,7 +11,14 @@ from analysis.stats.curves import Curves, Mask
 from analysis.stats.evidence import LateExcess, agree_with_regret, choose_judgement
 from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
 from analysis.stats.histories import first_judged
-from analysis.stats.intervals import Estimate, Floats, Ints, clustered_mean, ratio_interval
+from analysis.stats.intervals import (
+    Estimate,
+    Floats,
+    Ints,
+    clustered_mean,
+    ratio_interval,
+    with_min_error,
+)
 from analysis.stats.limit import Limit, last_target_loss
 from analysis.stats.log_scoring import scale_cost
 from analysis.stats.loss_array import LossArray
@@ -137,11 +144,15 @@ class RegretEstimator:
             return curve
         # With no examples, a fitted learner or comparator has no loss, and there is no excess.
         excess, block = np.nan_to_num(loss - self._comparator_loss), curves.largest_block()
-        curve = replace(curve, regret=self._regret(excess, curves, block, with_examples))
+        regret = self._regret(excess, curves, block, with_examples)
         if learner in self._losses.unreliable:
-            return curve
+            return replace(curve, regret=regret)
 
         by_probes = self._judge.judge(probes, steps) if self._judge else None
+        if by_probes and regret.level:
+            # The run's few seeds may all be alike, where the probes' many are not.
+            error = by_probes.level_spread / np.sqrt(len(curves.lengths))
+            regret = replace(regret, level=with_min_error(regret.level, error))
         over_limit = np.nan_to_num(loss - self._limit_loss)
         judged = self._judged_steps(with_examples)
         learnt = over_limit
@@ -156,7 +167,7 @@ class RegretEstimator:
             excess=_by_seed_and_step(block, self._without_float_error(over_limit)),
             max_probes=self._judge.max_probes(horizon, seeds) if self._judge else 0,
         )
-        return replace(curve, assessment=assessment)
+        return replace(curve, regret=regret, assessment=assessment)
 
     def _regret(
         self, excess: Floats, curves: Curves, block: Curves, with_examples: Curves

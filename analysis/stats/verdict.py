@@ -62,6 +62,8 @@ class Judgement:
     """The verdict covers the steps from `first_step` to this one."""
     has_seen_excess: bool = False
     """True if the probes of any seed or step had more excess loss than rounding explains."""
+    level_spread: float = 0.0
+    """The standard deviation of the level from seed to seed, if the probes' seeds show it."""
     is_settled: bool = False
     """True if the verdict is firm, even allowing for repeated testing."""
     is_stable: bool = False

@@ -1,6 +1,7 @@
 """Judging probes on synthetic data, where the seeds are the replicates."""
 
 import math
+from dataclasses import replace
 
 import polars as pl
 
@@ -45,6 +46,7 @@ class HeldOutJudge(ProbeJudge):
             spread=spread,
             scale=scale,
             excess=zero_if_float_error(pl.col("limit_loss") - by_truth, limit) / scale,
+            of_average=(self._loss_of("average", limit.steps) - pl.col("limit_loss")) / scale,
             margin=pl.col("limit_margin") / scale,
             rounding=pl.col("rounding") / scale,
             surplus=(deviation**2 - 1).fill_nan(0),
@@ -65,16 +67,13 @@ class HeldOutJudge(ProbeJudge):
             variance = max(variance, by_seed.var(ddof=1) / len(by_seed))
         return variance
 
-    def _variance_between_functions(self, by_seed: pl.DataFrame) -> float:
+    def _variance_between_functions(self, lasting_variance: float) -> float:
         """Return the variance that the limit may have because each seed has its own function.
 
         The run's few seeds cannot show how much the comparator's misfit varies. So it is taken to
-        vary as much as the part of the learner's excess that stays with a seed at both sizes.
+        vary as much as the learner's excess does.
         """
-        if not self._limit_excess:
-            return 0.0
-        lasting = by_seed.select(pl.cov("short", "long") - pl.mean("luck_of_queries")).item()
-        return float(lasting / self._steps["seed"].n_unique())
+        return lasting_variance / self._steps["seed"].n_unique() if self._limit_excess else 0.0
 
     def max_probes(self, steps: int, seeds: int) -> int | None:
         return None if first_judged(steps, self._design.window) else 0
@@ -147,6 +146,8 @@ class HeldOutJudge(ProbeJudge):
         """
         if by_seed.height < MIN_SEEDS:
             return None
+        # This is the variance of that part of the excess which stays with a seed at both sizes.
+        lasting = by_seed.select(pl.cov("short", "long") - pl.mean("luck_of_queries")).item()
         pairs = Pairs(
             short=by_seed["short"].to_numpy(),
             long=by_seed["long"].to_numpy(),
@@ -154,7 +155,7 @@ class HeldOutJudge(ProbeJudge):
             largest=by_seed["largest"].to_numpy().max(),
             predictions=int(by_seed["len"].sum()),
             rounding=self._means["rounding"],
-            limit_variance=max(self._limit_variance, self._variance_between_functions(by_seed)),
+            limit_variance=max(self._limit_variance, self._variance_between_functions(lasting)),
             limit_margin=abs(self._means["margin"]),
             has_noise=bool(probes["truth_std"][0]),
         )
@@ -162,7 +163,10 @@ class HeldOutJudge(ProbeJudge):
         claims_learning = judgement.verdict in ("sublinear", "slow")
         if claims_learning and self._has_restarted(pairs, probes, steps):
             return None
-        return judgement
+        if self._means["of_average"] <= 0:
+            return judgement
+        spread = math.sqrt(min(max(lasting, 0), pairs.long.var()))
+        return replace(judgement, level_spread=spread / self._means["of_average"])
 
     def _has_restarted(self, pairs: Pairs, probes: pl.DataFrame, steps: pl.DataFrame) -> bool:
         """Return whether a learner is far worse late in the run than its pairs allow.

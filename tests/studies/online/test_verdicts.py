@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 import pytest
+from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
 import regret
@@ -61,6 +62,19 @@ def test_a_function_whose_examples_come_in_an_order_is_judged_by_its_steps():
     results = study(datasets=[ramp], steps=100, seeds=3, learners="knn_v4", comparator="truth")
     found = row(results, "knn_v4")
     assert (found["evidence"], found["verdict"]) == ("steps", "linear")
+    assert "come in an order" in results.notes[-1]
+
+
+def test_a_function_whose_sensors_take_turns_is_judged_by_its_steps():
+    def sensors(rng):
+        def readings(rng, n):
+            shocks = rng.normal(size=(n // 7 + 200, 7))
+            return lfilter([1], [1, -0.98], shocks, axis=0).reshape(-1, 1)[-n:]
+
+        return regret.Concept(readings, lambda X: X[:, 0])
+
+    results = study(datasets=[sensors], steps=100, seeds=3, learners="knn_v4", comparator="truth")
+    assert row(results, "knn_v4")["evidence"] == "steps"
     assert "come in an order" in results.notes[-1]
 
 
@@ -222,3 +236,8 @@ def test_one_seed_whose_function_suits_the_comparator_does_not_make_a_fast_learn
     ]
     assert "linear" not in [row(results, "linear")["verdict"] for results in runs]
     assert "linear" in [row(results, "average")["verdict"] for results in runs]
+
+
+def test_the_levels_interval_allows_for_the_easier_functions_that_only_the_probes_met():
+    assert known_studies.level_of_a_line(first_seed=24000, probes=0)["level_low"] > 0.82
+    assert known_studies.level_of_a_line(first_seed=24000)["level_low"] < 0.82  # This is the truth.
