@@ -26,6 +26,9 @@ from tests.llm.echo import echo
 FIRST_SEED = 12_001
 """Benchmarks use the seeds from this one on, because nothing has been tuned on them."""
 
+FIRST_SEEDS = (FIRST_SEED, FIRST_SEED + 1000, FIRST_SEED + 2000)
+"""The first seeds of the three runs from which a median is taken."""
+
 
 class Measurement(NamedTuple):
     """The time, memory and predictions of one run."""

@@ -18,6 +18,7 @@ import regret
 from benchmarks import waits
 from benchmarks.measure import (
     FIRST_SEED,
+    FIRST_SEEDS,
     loopback,
     print_table,
     time_command,
@@ -153,6 +154,12 @@ def _requests_per_second(times):
     return len(times) / (times[-1] - times[0] + 0.1)
 
 
+def _rate_cells(rates):
+    """Return the median of some request rates as table cells: itself, and its share of 320."""
+    rate = np.median(rates)
+    return [f"{rate:.0f}", f"{rate / 320:.1%}"]
+
+
 async def _bare_client(url):
     """Send prompts as long as a study's from a minimal aiohttp client, and discard the replies.
 
@@ -177,33 +184,25 @@ def llm():
     line = "simulate --datasets friedman2 --learners none --comparator none --concurrency 32"
     rows = []
     with loopback() as (url, arrivals):
-        asyncio.run(_bare_client(url))
-        rate = _requests_per_second(arrivals())
-        rows.append(
-            ["a bare aiohttp loop", 500, 1500, f"{rate:.0f}", f"{rate / 320:.0%}", "–", "–"]
-        )
+        rates = []
+        for _ in FIRST_SEEDS:
+            asyncio.run(_bare_client(url))
+            rates.append(_requests_per_second(arrivals()))
+        rows.append(["a bare aiohttp loop", 500, 1500, *_rate_cells(rates), "–", "–"])
         for steps, seeds, model in [
             (500, 3, "compatible:m"),
             (500, 3, "openai:gpt-6-luna --budget 100"),
             (500, 3, "anthropic:claude-haiku-5-5 --budget 100"),
             (5000, 1, "compatible:m"),
         ]:
-            run = time_command(
-                f"{line} --steps {steps} --seeds {seeds} --base-url {url} --llm {model}"
-            )
-            times = arrivals()
-            rate = _requests_per_second(times)
+            study = f"{line} --steps {steps} --seeds {seeds} --base-url {url} --llm {model}"
+            rates = []
+            for first_seed in FIRST_SEEDS:
+                run = time_command(f"{study} --first-seed {first_seed}")
+                times = arrivals()
+                rates.append(_requests_per_second(times))
             sizes = [f"{run.megabytes:.0f}", f"{run.store_megabytes:.2f}"]
-            rows.append(
-                [
-                    model.partition(":")[0],
-                    steps,
-                    len(times),
-                    f"{rate:.0f}",
-                    f"{rate / 320:.0%}",
-                    *sizes,
-                ]
-            )
+            rows.append([model.partition(":")[0], steps, len(times), *_rate_cells(rates), *sizes])
     header = [
         "provider",
         "steps",

@@ -19,7 +19,7 @@ import polars as pl
 import tomli_w
 
 import regret
-from benchmarks.measure import FIRST_SEED, loopback, print_table, time_command, timed
+from benchmarks.measure import FIRST_SEED, FIRST_SEEDS, loopback, print_table, time_command, timed
 
 COMMITS = {"0.1.0": "5940bbe", "0.2.0": "8137acf"}
 ROOT = Path(__file__).parent.parent
@@ -52,7 +52,7 @@ def _largest_gap(old, new):
 def commands(work):
     """Time whole commands under 0.2.0 and this version, three times each, with other seeds."""
     seconds, gaps = defaultdict(list), defaultdict(float)
-    for first_seed in (FIRST_SEED, FIRST_SEED + 1000, FIRST_SEED + 2000):
+    for first_seed in FIRST_SEEDS:
         default, frames = f"simulate --steps 500 --first-seed {first_seed}", defaultdict(list)
         for source in both_versions(work, "0.2.0"):
             out = work / f"run-{source.name}-{first_seed}"
@@ -93,19 +93,23 @@ def memory(work):
 def local(work):
     """Time a local model on 80 steps of a four-feature stream, under 0.1.0 and this version.
 
-    This needs the `local` extra.
+    Each time is the median of three seeds. This needs the `local` extra.
     """
     line = "simulate --datasets friedman2 --seeds 1 --learners none --comparator none"
-    line += f" --first-seed {FIRST_SEED} --llm {MODEL} --completions --steps"
-    seconds, replies = [], []
-    for source in both_versions(work, "0.1.0"):
-        out = work / f"local-{source.name}"
-        run = partial(time_command, source=source, memory=False)
-        loading = min(run(f"{line} 1").seconds for _ in range(2))
-        seconds.append(run(f"{line} 80", out=out).seconds - loading)
-        replies.append(pl.read_parquet(out / "replies.parquet")["reply"])
-    old, new = seconds
-    cells = [f"{old:.1f}", f"{new:.1f}", f"{old / new:.1f}", (replies[0] == replies[1]).sum()]
+    line += f" --llm {MODEL} --completions"
+    sources = both_versions(work, "0.1.0")
+    seconds, equal_replies = defaultdict(list), 0
+    for first_seed in FIRST_SEEDS:
+        replies, seeded = [], f"{line} --first-seed {first_seed}"
+        for source in sources:
+            out = work / f"local-{source.name}-{first_seed}"
+            run = partial(time_command, source=source, memory=False)
+            loading = min(run(f"{seeded} --steps 1").seconds for _ in range(2))
+            seconds[source].append(run(f"{seeded} --steps 80", out=out).seconds - loading)
+            replies.append(pl.read_parquet(out / "replies.parquet")["reply"])
+        equal_replies += (replies[0] == replies[1]).sum()
+    old, new = (np.median(seconds[source]) for source in sources)
+    cells = [f"{old:.1f}", f"{new:.1f}", f"{old / new:.1f}", f"{equal_replies} of 240"]
     print_table("SmolLM2, 80 steps", ["0.1.0, s", "now, s", "ratio", "equal replies"], [cells])
 
 
