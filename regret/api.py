@@ -156,8 +156,8 @@ class Import(ImportSettings, Runnable):
     """Analyse predictions that were made elsewhere.
 
     The predictions can join an existing run, or be analysed in a new folder. The file needs
-    the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` and `dataset` if
-    it has more than one stream.
+    the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` if it has
+    several seeds, and `dataset` if it has several datasets.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']

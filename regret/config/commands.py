@@ -87,7 +87,10 @@ class ExportSettings(Settings):
     name: str = Field(
         default="exported",
         min_length=1,
-        description="Name the model. Its predictions will be imported under this name.",
+        description=(
+            "Name the model. Its predictions will be imported under this name. The default is "
+            "`exported`."
+        ),
     )
     prompts: Annotated[Names | None, Flag("A,B", "list")] = Field(
         default=None,

@@ -100,7 +100,7 @@ class LLMOptions(Settings):
         description=(
             'Run each model with these prompts. "plain" is the prompt of the paper, "named" adds '
             'the name of the dataset, and "explain" lets the model explain its answer. A study '
-            "file can define others."
+            'file can define others. The default is the prompts that it defines, or else "plain".'
         ),
     )
     concurrency: Annotated[int, _LIMIT, NEEDS_SERVER] = Field(

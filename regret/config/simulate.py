@@ -62,7 +62,9 @@ class SimulateSettings(StudySettings):
         le=100_000,
         description=(
             "Send at most this many extra requests per language model, prompt and dataset, to "
-            "settle verdicts that would be inconclusive. By default, none are sent."
+            "settle verdicts that would be inconclusive. By default, none are sent. With "
+            "--samples, each sample counts as a request. For a learner of your own that has no "
+            "fast path, this limits the extra fits or calls."
         ),
     )
     shuffle: Annotated[
