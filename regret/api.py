@@ -5,7 +5,6 @@ its command only when it is called.
 """
 
 import os
-import sys
 from abc import abstractmethod
 from collections.abc import Iterator
 from pathlib import Path
@@ -73,13 +72,13 @@ class Study(StudySettings, Runnable):
 
     async def _run(self, progress: "Progress", confirm: Confirm | None, write: bool) -> "Results":
         from regret.engine.workers.libraries import load_scikit_learn
-        from regret.engine.workers.pool import Workers
+        from regret.engine.workers.pool import Workers, should_leave_scikit_learn_to_workers
 
         workers = Workers()
         try:
             needs_fits = self.learners is None or self.fits_comparators
             is_new = not any(self.folder.glob("*.sqlite"))
-            if needs_fits and is_new and "sklearn" not in sys.modules:
+            if needs_fits and is_new and should_leave_scikit_learn_to_workers():
                 workers.preload(load_scikit_learn)  # On another core, beside the import below.
             from regret.commands.run import run_study
 

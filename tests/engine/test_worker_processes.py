@@ -1,6 +1,7 @@
 """Starting workers, as forks and as fresh interpreters, and stopping them."""
 
 import os
+import subprocess
 import sys
 import time
 from functools import partial
@@ -118,4 +119,21 @@ def test_a_folder_with_no_store_starts_the_fork_server_before_the_run(monkeypatc
     monkeypatch.setattr(Workers, "_running_server", mock.Mock())
     monkeypatch.setattr("regret.commands.run.run_study", has_started)
     monkeypatch.delitem(sys.modules, "sklearn", raising=False)
+    monkeypatch.setattr("regret.engine.workers.pool._earlier_preloads", set())
     assert regret.Simulate(out="run").run(quiet=True) == is_early
+
+
+@needs_fork
+def test_a_loop_of_small_studies_starts_one_fork_server():
+    script = """
+import regret
+from regret.engine.workers import launch
+
+servers, start = [], launch.ForkServer.__init__
+launch.ForkServer.__init__ = lambda server: servers.append(start(server))
+for run in range(3):
+    study = regret.Simulate(out=f"run{run}", steps=5, learners="linear", comparator="none")
+    assert study.run(quiet=True, report=False).complete
+print(len(servers))
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "1"

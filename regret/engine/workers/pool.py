@@ -13,9 +13,12 @@ import psutil
 
 from regret.engine.workers import child, launch
 from regret.engine.workers.launch import Connection, ForkServer
+from regret.engine.workers.libraries import load_scikit_learn
 
 _T = TypeVar("_T")
 _IDLE_SECONDS = 30
+_earlier_preloads: set[Callable[[], object]] = set()
+"""What the fork servers of this process's finished runs had loaded."""
 
 
 def available_cores() -> int:
@@ -23,6 +26,15 @@ def available_cores() -> int:
     import loky  # It knows a container's limits. A run with no work does not load it.
 
     return int(loky.cpu_count())
+
+
+def should_leave_scikit_learn_to_workers() -> bool:
+    """Return whether scikit-learn is better imported by the fork server than by this process.
+
+    That holds only for the first run that needs it. Each run has a new fork server, so a loop of
+    small studies would wait for the import every time.
+    """
+    return "sklearn" not in sys.modules and load_scikit_learn not in _earlier_preloads
 
 
 class WorkerDied(Exception):
@@ -88,6 +100,7 @@ class Workers:
         self.empty()
         if self._server:
             self._server.stop()
+        _earlier_preloads.update(self._preloads)
         self._server, self._preloads = None, []
 
     def _running_server(self) -> ForkServer:

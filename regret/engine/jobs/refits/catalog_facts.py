@@ -1,12 +1,11 @@
 """Identifying the catalog's estimators in a worker, so that scikit-learn is imported only once."""
 
-import sys
 from collections.abc import Iterable
 from contextlib import suppress
 from functools import partial
 
 from regret.engine.workers.libraries import load_numba, load_scikit_learn
-from regret.engine.workers.pool import WorkerDied, Workers
+from regret.engine.workers.pool import WorkerDied, Workers, should_leave_scikit_learn_to_workers
 from regret.learners.fast import is_compiled
 from regret.learners.identity import facts_document, find_facts
 from regret.learners.lazy import LazyEstimator
@@ -18,7 +17,7 @@ def store_catalog_facts(learners: Iterable[object], store: Store, workers: Worke
 
     This only saves time. A job finds any that are still missing, by importing scikit-learn here.
     """
-    if "sklearn" in sys.modules:
+    if not should_leave_scikit_learn_to_workers():
         return
     lazy = (learner for learner in learners if isinstance(learner, LazyEstimator))
     unknown = [learner for learner in lazy if not store.documents.get(facts_document(learner))]
