@@ -123,6 +123,8 @@ class DatasetInfo:
     decimals: int | None = None
     is_noisy: bool = False
     """True if the dataset is synthetic and its targets have noise."""
+    has_dependent_rows: bool = False
+    """True if a user's function draws rows that are not independent. Only `simulate` records it."""
     added_noise: float = 0.0
     """The standard deviation of the noise that the study's `noise` option adds."""
     total_noise: float | None = None

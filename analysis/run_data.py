@@ -64,6 +64,11 @@ class Comparators:
     """
     flexible: frozenset[str]
     """The datasets whose comparator would reach the true function, given enough data."""
+    local: frozenset[str]
+    """The datasets whose comparator predicts from nearby examples, as a KNN or an SVM does.
+
+    More data would lower even its in-sample loss, so that is no lower bound on its limit.
+    """
     opposite_losses: pl.DataFrame
     """Like `losses`, but in sample for a cross-fitted comparator, and the reverse.
 

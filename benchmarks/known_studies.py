@@ -176,6 +176,16 @@ def ordered_table(kind, rows, seed):
     return X, np.sin(3 * X[:, 0]) + X[:, 1] + 0.02 * rng.normal(size=rows)
 
 
+def smooth_table(rows, seed):
+    """Generate four features and a smooth target with little noise.
+
+    Against its loss with unlimited data, `knn_v1` has α = 0.63 at 500 rows, by brute force.
+    """
+    rng = np.random.RandomState(seed)
+    X = rng.uniform(-2, 2, size=(rows, 4))
+    return X, np.sin(X).prod(axis=1) + np.cos(X.sum(axis=1)) + 0.02 * rng.normal(size=rows)
+
+
 def replicates_table(rows, seed):
     """Generate a table in which each specimen is measured five times in a row."""
     rng = np.random.RandomState(seed)
@@ -230,6 +240,7 @@ def _ordered(kind):
 
 _SQUARED = {"loss": "squared"}
 _UNFINISHED_DRIFT = {"drift": "gradual", "drift_at": 150, "drift_width": 300}
+_ABRUPT_DRIFT = {"drift": "abrupt", "datasets": "regression_ni22", "seeds": 10}
 _GROUPED = {"group": "group", "target": "y"}
 _SHOPS = {"group": "shop", "target": "y", "features": "x,a,b"}
 _LOG = {"loss": "log", "datasets": "original1", "noise": 1}
@@ -251,6 +262,18 @@ NOT_LEARNING = [
         "last, during a gradual drift",
         None,
         _one("last", 300, "truth", datasets="regression_ni22", **_UNFINISHED_DRIFT),
+    ),
+    Known(
+        "linear, window 20, abrupt drift",
+        1,
+        _one("linear", 1000, "truth", window=20, **_ABRUPT_DRIFT),
+        runs=40,
+    ),
+    Known(
+        "linear, window 150, early drift",
+        1,
+        _one("linear", 1000, "truth", window=150, drift_at=300, **_ABRUPT_DRIFT),
+        runs=40,
     ),
     Known(
         "average, season of 24", 1, _one("average", 100, "linear", **_SQUARED), _season(24), runs=40
@@ -337,6 +360,13 @@ LEARNING = [
         replicates_table,
         runs=40,
     ),
+    Known(
+        "linear, after an early drift",
+        None,
+        _one("linear", 1000, "truth", drift_at=100, **_ABRUPT_DRIFT),
+        runs=40,
+    ),
+    Known("knn_v1, smooth table", 0.63, _one("knn_v1", 500, "knn_v1"), smooth_table, runs=40),
     Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG), runs=40),
     Known("knn_v4, original1", 0, _one("knn_v4", 100, datasets="original1"), runs=30),
     Known("knn_v4, original1", 0, _one("knn_v4", 500, datasets="original1"), runs=30),

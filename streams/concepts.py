@@ -25,6 +25,8 @@ _BLOCK_ROWS = 128
 # These are added to a generator's seed, so that each purpose has independent random numbers.
 _CONCEPT, _SECOND_CONCEPT, _EXAMPLES, _QUERIES = range(4)
 _FEATURES, _NOISE, _GLOBAL = range(3)
+_MAX_DISTANCE_FROM_HALF = 0.12
+"""This is about five standard errors of a share of nearest neighbours, among six blocks."""
 _WIDTH_CHANGES = "the number of features changes between draws, and it must stay the same"
 
 
@@ -119,6 +121,17 @@ class ConceptSource(Generated):
     @property
     def is_noisy(self) -> bool:
         return any(stream.noise for stream in self._sample_streams)
+
+    @property
+    def has_dependent_rows(self) -> bool:
+        """True if the rows of one call to `features` are clearly not independent draws.
+
+        They may share a random covariance, say, or be the same rows at every call. A held-out query
+        comes from another call, and is then unlike a stream's next example.
+        """
+        samples = [self.with_queries(seed, _BLOCK_ROWS, _BLOCK_ROWS).X for seed in range(3)]
+        share = float(np.mean([_share_nearest_in_own_half(X) for X in samples]))
+        return abs(share - 0.5) > _MAX_DISTANCE_FROM_HALF
 
     def check(self, *, rounding_was_chosen: bool) -> None:
         """Raise `InputError` if the function is not deterministic, or rounding would ruin its data.
@@ -293,6 +306,20 @@ class ConceptSource(Generated):
         file, first_line = _defined_at(function)
         where = f" ({Path(file).name}, line {line or first_line})" if file else ""
         return InputError(f"Cannot draw the dataset {self.name}{where}: {problem}.")
+
+
+def _share_nearest_in_own_half(X: Floats) -> float:
+    """Return the share of rows whose nearest other row is in the same half of `X`.
+
+    If all the rows are independent draws from one distribution, this is close to a half.
+    """
+    spread = X.std(axis=0)
+    scaled = (X - X.mean(axis=0)) / np.where(spread > 0, spread, 1)
+    # A row's own length adds the same to all of its squared distances, so it is left out.
+    distances = (scaled**2).sum(axis=1) - 2 * scaled @ scaled.T
+    np.fill_diagonal(distances, np.inf)
+    is_first_half = np.arange(len(X)) < len(X) // 2
+    return float((is_first_half[distances.argmin(axis=1)] == is_first_half).mean())
 
 
 def _defined_at(function: Any) -> tuple[str, int]:

@@ -117,16 +117,21 @@ def judge_steps(
     rounding: float,
     limit_margin: Floats,
     baselines: Sequence[Floats],
+    recovered: int | None = None,
 ) -> tuple[Verdict, Exponent | None]:
     """Return the verdict and α, as `classify_growth` does, for streams of any lengths.
 
     `skipped` has a number for each stream, and the other arrays have a value for each step.
+    Under drift, a fall in the excess must also show after the first `recovered` steps.
     """
     fit = _ExponentFit(curves, skipped)
     exponent = fit.exponent(excess)
     if exponent and limit_margin.any():
         shifted = [fit.exponent(excess + sign * limit_margin) for sign in (-1, 1)]
         exponent = _spanning(exponent, shifted)
+    if exponent and exponent.high < 1 and recovered is not None:
+        high = max(exponent.high, _highest_exponent_after(recovered, excess, curves))
+        exponent = exponent._replace(high=high)
     if exponent:
         of_baselines = [fit.exponent(baseline) for baseline in baselines]
         easing = max([0, *(1 - _value_or_lowest(each) for each in of_baselines if each)])
@@ -142,6 +147,14 @@ def fit_label(excess: Floats) -> Growth:
     best = max(fits, key=lambda name: fits[name].r2, default="constant")
     late_excess = float(excess[:, steps // 2 :].mean())
     return Growth(fits, "too_short" if steps < 3 else best, "inconclusive", late_excess)
+
+
+def _highest_exponent_after(skipped: int, excess: Floats, curves: Curves) -> float:
+    """Return the upper end of α on the steps after the `skipped` ones, or infinity if unknown."""
+    if not can_be_judged(curves.lengths.min(), skipped):
+        return math.inf
+    exponent = _ExponentFit(curves, np.full_like(curves.lengths, skipped)).exponent(excess)
+    return exponent.high if exponent else math.inf
 
 
 def _spanning(exponent: Exponent, others: list[Exponent | None]) -> Exponent:
@@ -198,15 +211,20 @@ def _standard_error(terms: Floats, curves: Curves) -> float:
 
     It is the largest of the errors given by several ways of clustering the terms.
     """
-    stream, stretch_lengths = curves.stream, np.sqrt(curves.lengths).astype(np.int64)
     # Terms may be correlated within a stretch of steps, a stream, or a row that shuffles share.
-    stretches = curves.starts[stream] + curves.position // stretch_lengths[stream]
+    stream = curves.stream
+    stretches = curves.starts[stream] + _stretch_numbers(curves)
     variances = [float(terms @ terms), clustered_variance(terms, stretches)]
     if len(curves.lengths) > 1:
         variances.append(jackknife(terms, stream)[0])
     if curves.rows is not None:
         variances.append(clustered_variance(terms, curves.rows))
     return math.sqrt(max(variances))
+
+
+def _stretch_numbers(curves: Curves) -> Ints:
+    """Cut each stream of n steps into stretches of √n, and number them within the stream."""
+    return curves.position // np.sqrt(curves.lengths).astype(np.int64)[curves.stream]
 
 
 def _margin_of_error(terms: Floats, curves: Curves, *, fitted: int) -> float:
@@ -223,6 +241,22 @@ def _margin_of_error(terms: Floats, curves: Curves, *, fitted: int) -> float:
             variance, degrees = jackknife(terms, clusters)
             margin = max(margin, t_quantile(degrees) * math.sqrt(variance))
     return margin
+
+
+def _margin_for_shared_bursts(terms: Floats, excess: Floats, curves: Curves) -> float:
+    """Return the margin of error of a fit's terms, if all seeds meet the same events.
+
+    More seeds do not average out a burst of loss at the same steps, which can pass for a trend. So
+    this is a jackknife over stretches of steps: the more of the excess that a stretch holds, the
+    more it has pulled the fit towards itself. Groups have their own allowance, by time.
+    """
+    if curves.are_groups:
+        return 0.0
+    stretches = _stretch_numbers(curves)
+    shares = np.bincount(stretches, abs(excess)) / abs(excess).sum()
+    changes = np.bincount(stretches, terms) / (1 - shares).clip(min=1 / len(shares))
+    variance = changes @ changes * (len(shares) - 1) / len(shares)
+    return t_quantile(curves.lengths.max() - 2) * math.sqrt(variance)
 
 
 def _fit_curves(regret: Floats) -> dict[str, Fit]:
@@ -272,7 +306,8 @@ class _ExponentFit:
         shape /= curves.means(shape)
         residuals = excess - curves.means(excess) * shape
         terms = residuals * (log_t - curves.means(shape * log_t))
-        margin = _margin_of_error(terms, curves, fitted=2) / total
+        margin = _margin_of_error(terms, curves, fitted=2)
+        margin = max(margin, _margin_for_shared_bursts(terms, excess, curves)) / total
         ends = centre + np.array([0, -margin, margin])
         alpha, low, high = np.interp(ends, centres, _EXPONENTS, -math.inf, math.inf).tolist()
         if low == math.inf or high == -math.inf:  # It is far beyond linear, or far below ln t.

@@ -2,6 +2,8 @@
 
 from typing import Literal, NamedTuple, cast
 
+from analysis.facts import Design
+
 Rows = Literal["latest", "ends", "spread"]
 _LATE_SIZES = 6
 MIN_GROWTH = 1.25
@@ -26,6 +28,22 @@ def first_judged(examples: int, window: int | None) -> int | None:
         return examples // 4
     first = max(examples // 4, window)
     return first if examples >= MIN_GROWTH * first else None
+
+
+def first_after_drift(examples: int, design: Design) -> int | None:
+    """Return the number of examples from which a learner has had time to recover from a drift.
+
+    A drift is a new start, so this skips a quarter of what follows it, and at least one window.
+    Return None if no drift begins within these examples.
+
+    >>> [first_after_drift(100, Design(drift_at=60, window=window)) for window in (None, 30)]
+    [70, 90]
+    """
+    if design.drift_at is None or design.drift_at > examples + design.delay:
+        return None
+    end = design.drift_at + (design.drift_width or 0)
+    window = design.window if design.window and window_fills(examples, design.window) else 0
+    return end + max((examples - end) // 4, window)
 
 
 def late_sizes(examples: int) -> list[int]:

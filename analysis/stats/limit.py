@@ -19,8 +19,9 @@ from analysis.stats.log_loss import rounding_excess
 from analysis.stats.log_scoring import with_earlier_errors
 from analysis.stats.steps import QUESTION, join_on_question, loss_at, partition
 
-LimitKind = Literal["truth", "between", "own"]
-"""The true function's loss; one between the in-sample and the cross-fitted; or its own loss."""
+LimitKind = Literal["truth", "between", "below", "own"]
+"""The limit is the true function's loss, or lies between the in-sample and the cross-fitted loss,
+or anywhere below the cross-fitted loss, or is the comparator's own loss."""
 _MAX_ROUNDING_SHARE = 0.1
 """Rounding explains at most this share of the running mean's excess loss.
 
@@ -83,6 +84,7 @@ def comparator_limits(comparators: Comparators, loss: Loss) -> dict[str, Limit]:
             opposite.get((dataset,)),
             loss,
             is_flexible=dataset in comparators.flexible,
+            is_local=dataset in comparators.local,
             is_named=bool(comparators.rules[dataset].learner),
         )
     return limits
@@ -94,6 +96,7 @@ def _limit(
     loss: Loss,
     *,
     is_flexible: bool,
+    is_local: bool,
     is_named: bool,
 ) -> Limit:
     """Work out one dataset's limit. `opposite` is as in `Comparators.opposite_losses`."""
@@ -131,6 +134,9 @@ def _limit(
     true_loss = (of_truth(target) + rounding).mean()  # On a table, this is NaN.
     if not may_hide_misfit and steps.select((least <= true_loss) & true_loss.is_not_nan()).item():
         return limit("truth", of_truth(target), margin=zero, rounding=rounding)
+    if is_local:
+        half = pl.when(own.mean() > other.mean()).then(own).otherwise(other) / 2
+        return limit("below", half, margin=half, rounding=zero)
     half_gap = (own - other) / 2
     margin = half_gap * half_gap.mean().sign()
     return limit("between", (own + other) / 2, margin=margin, rounding=zero)

@@ -10,7 +10,7 @@ from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask
 from analysis.stats.evidence import LateExcess, agree_with_regret, choose_judgement
 from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
-from analysis.stats.histories import first_judged
+from analysis.stats.histories import first_after_drift, first_judged
 from analysis.stats.intervals import (
     Estimate,
     Floats,
@@ -120,7 +120,7 @@ class RegretEstimator:
     def __init__(
         self, losses: LossArray, limit: Limit, design: Design, loss: Loss, judge: ProbeJudge | None
     ) -> None:
-        self._losses, self._window, self._loss, self._judge = losses, design.window, loss, judge
+        self._losses, self._design, self._loss, self._judge = losses, design, loss, judge
         self._float_error, self._has_own_limit = limit.float_error, limit.kind == "own"
 
         def as_array(column: str) -> Floats:
@@ -201,14 +201,15 @@ class RegretEstimator:
         return curves.where(curves.position < curves.reach)
 
     def _are_long_enough(self, curves: Curves) -> Mask:
-        firsts = {n: first_judged(n, self._window) for n in curves.lengths.tolist()}
+        firsts = {n: first_judged(n, self._design.window) for n in curves.lengths.tolist()}
         enough = [n for n, first in firsts.items() if first is not None and can_be_judged(n, first)]
         return np.isin(curves.lengths, enough)
 
     def _judge_steps(self, over_limit: Floats, curves: Curves) -> Judgement:
         """Judge a curve by the run's own steps, from where its window, if any, is full."""
-        firsts = [first_judged(length, self._window) for length in curves.lengths.tolist()]
-        skipped = np.array([self._window if first is None else first for first in firsts])
+        window, is_table = self._design.window, self._losses.rows is not None
+        firsts = [first_judged(length, window) for length in curves.lengths.tolist()]
+        skipped = np.array([window if first is None else first for first in firsts])
         numbers = self._losses.steps[self._losses.step_index.ravel()[curves.cells]]
         first_step = numbers[curves.starts + (skipped - 1).clip(0)].min()
         covered = int(first_step), int(numbers.max())
@@ -226,6 +227,7 @@ class RegretEstimator:
                 margins if curves.are_groups else np.full_like(margins, margins.mean())
             ),
             baselines=[curves.take(baseline) for baseline in self._baselines],
+            recovered=None if is_table else first_after_drift(curves.reach, self._design),
         )
         return Judgement(verdict, exponent, "steps", *covered)
 

@@ -28,6 +28,7 @@ from regret.studies.describe import describe_dataset, describe_table
 from regret.studies.learners import Learners, expand_learners, resolve_learners
 from regret.studies.rereading import without_unused_columns, without_unused_test_columns
 from streams import catalog
+from streams.concepts import ConceptSource
 from streams.errors import InputError, setting
 from streams.stream import Source
 from streams.synthetic import Generated
@@ -180,4 +181,6 @@ def _describe(
     info = replace(info, is_noisy=source.is_noisy)
     if settings.design.is_online:
         info = replace(info, total_noise=case.stream.noise, feature_count=len(case.stream.columns))
+        if info.kind == "function" and isinstance(source, ConceptSource):
+            info = replace(info, has_dependent_rows=source.has_dependent_rows)
     return info

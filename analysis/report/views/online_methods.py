@@ -26,6 +26,8 @@ _LIMIT_DESCRIPTIONS: dict[LimitKind, str] = {
     "truth": "the generating function's loss",
     "between": "the middle of the comparator's in-sample and cross-fitted losses, with intervals "
     "that allow for anything between the two",
+    "below": "half of the comparator's cross-fitted loss, with intervals that allow for anything "
+    "from zero to all of it",
     "own": "the comparator's own loss",
 }
 GROUPS_PARAGRAPH = Paragraph(

@@ -10,17 +10,19 @@ from analysis.stats.probe_judges.table import TableJudge
 from analysis.stats.verdict import MIN_STEPS
 
 
-def is_ordered_function(dataset: DatasetInfo, limit: Limit) -> bool:
-    """Return whether a user's function gives its examples in an order, other than by drift."""
-    return dataset.kind == "function" and not dataset.has_drift and limit.has_ordered_examples
+def has_dependent_examples(dataset: DatasetInfo, limit: Limit) -> bool:
+    """Return whether a user's function gives examples that are not independent, drift aside."""
+    if dataset.kind != "function" or dataset.has_drift:
+        return False
+    return dataset.has_dependent_rows or limit.has_ordered_examples
 
 
 def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[str, ProbeJudge]:
     """Return a judge for each dataset that has a comparator, enough steps, no drift or groups.
 
     Under the log loss a table has none: it has no further streams, and a step that is asked again
-    with fewer examples has no earlier errors. Nor has a user's function whose examples come in an
-    order, unless its probes are whole streams.
+    with fewer examples has no earlier errors. Nor has a user's function whose examples are not
+    independent, unless its probes are whole streams.
     """
     comparators, judges = data.comparators, dict[str, ProbeJudge]()
     if comparators is None or not comparators.can_judge_probes:
@@ -30,7 +32,7 @@ def probe_judges(data: RunData, limits: dict[str, Limit], loss: Loss) -> dict[st
         judge: type[ProbeJudge] | None = TableJudge if info.is_table else HeldOutJudge
         if LOSSES[loss].is_code_length:
             judge = None if info.is_table else StreamJudge
-        if judge is HeldOutJudge and is_ordered_function(info, limit):
+        if judge is HeldOutJudge and has_dependent_examples(info, limit):
             continue
         if judge and limit.steps.height >= MIN_STEPS and not info.has_drift and not info.has_groups:
             online = rule.learner if rule.kind == "online" else ""

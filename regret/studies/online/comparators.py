@@ -35,11 +35,9 @@ _NAMED_RULES: tuple[RuleKind, ...] = ("hindsight", "cross-fitted", "truth", "bes
 """The rules that the `comparator` option can name. Any other value names a learner."""
 _SEARCHES = ("hindsight", "cross-fitted")
 """The rules that choose among all of the catalog's candidates."""
-_FLEXIBLE = (
-    *("bagging", "gradient_boosting", "svm", "svm_scaled"),
-    *catalog.GROUPS["knn"],
-    *catalog.GROUPS["mlp"],
-)
+_LOCAL = ("svm", "svm_scaled", *catalog.GROUPS["knn"], *catalog.GROUPS["knn_search"])
+"""These learners predict from the examples that are near the query."""
+_FLEXIBLE = (*_LOCAL, "bagging", "gradient_boosting", *catalog.GROUPS["mlp"])
 """These learners can approximate any function, so the true function stands for their limit."""
 _EXPENSIVE_MILLISECONDS = 10
 
@@ -227,6 +225,7 @@ class ComparatorSearch:
             losses=losses,
             truth=with_truth(data, self._saved.streams),
             flexible=frozenset(flexible),
+            local=frozenset(dataset for dataset, name in chosen.items() if name in _LOCAL),
             opposite_losses=best_fitted(await self._opposite(others, runner), data.questions, loss),
             can_judge_probes=not is_a_learner or self._online_comparator_has_probes(data),
         )

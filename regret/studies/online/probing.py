@@ -12,7 +12,7 @@ from analysis.facts import Message
 from analysis.run_data import PROBES, RunData
 from analysis.stats.limit import comparator_limits
 from analysis.stats.loss_array import MAX_INVALID_SHARE, largest_complete_block
-from analysis.stats.probe_judges import is_ordered_function, probe_judges
+from analysis.stats.probe_judges import has_dependent_examples, probe_judges
 from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.probes import WHOLE_STREAM, score_probes, usable_probes
 from analysis.stats.steps import DISTRIBUTION, QUESTION, partition, score
@@ -38,12 +38,16 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
     limits = comparator_limits(data.comparators, settings.loss)
     judges = probe_judges(data, limits, settings.loss)
     steps = partition(score(data.questions, data.predictions, settings.loss), "dataset", "learner")
-    ordered = [
-        Message(f"The examples of {name} come in an order, so its steps alone give its verdicts.")
+    dependent = [
+        Message(
+            f"The examples of {name} are not independent, so its steps alone give its verdicts. If "
+            "they should be, draw anything that they share, such as a covariance, outside the "
+            "function `features`."
+        )
         for name, limit in limits.items()
-        if name not in judges and is_ordered_function(data.datasets[name], limit)
+        if name not in judges and has_dependent_examples(data.datasets[name], limit)
     ]
-    data = replace(data, notes=data.notes + ordered + schedule.notes_on_unused_probes())
+    data = replace(data, notes=data.notes + dependent + schedule.notes_on_unused_probes())
 
     curves = []
     for job in filter(_has_finished, run.jobs):

@@ -10,6 +10,12 @@ from benchmarks.calibration import NOISES, by_steps
 T = np.arange(1, 501)
 
 
+def test_a_burst_of_loss_that_all_seeds_share_is_not_a_trend():
+    expected = np.where((T > 200) & (T <= 220), 60, 1)
+    growth = classify_growth(expected * np.random.RandomState(0).exponential(size=(30, 500)))
+    assert growth.verdict == "inconclusive"
+
+
 def test_growth_fits_equal_least_squares():
     excess = np.random.RandomState(0).exponential(size=(3, 500)) / T**0.4
     growth, regret = classify_growth(excess), excess.mean(axis=0).cumsum()

@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression
 import regret
 from benchmarks import known_studies
 from benchmarks.known_studies import FALLING, NOT_LEARNING, Frozen, holds
+from streams.concepts import ConceptSource
 from streams.synthetic import Synthetic
 from tests.conftest import report, row, study
 
@@ -62,7 +63,7 @@ def test_a_function_whose_examples_come_in_an_order_is_judged_by_its_steps():
     results = study(datasets=[ramp], steps=100, seeds=3, learners="knn_v4", comparator="truth")
     found = row(results, "knn_v4")
     assert (found["evidence"], found["verdict"]) == ("steps", "linear")
-    assert "come in an order" in results.notes[-1]
+    assert "are not independent" in results.notes[-1]
 
 
 def test_a_function_whose_sensors_take_turns_is_judged_by_its_steps():
@@ -75,7 +76,51 @@ def test_a_function_whose_sensors_take_turns_is_judged_by_its_steps():
 
     results = study(datasets=[sensors], steps=100, seeds=3, learners="knn_v4", comparator="truth")
     assert row(results, "knn_v4")["evidence"] == "steps"
-    assert "come in an order" in results.notes[-1]
+    assert "are not independent" in results.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda rng, n: rng.normal(size=(n, 3)) @ rng.normal(size=(3, 20)),
+        lambda rng, n: rng.permutation(np.random.default_rng(0).normal(size=(n, 20))),
+    ],
+    ids=["a new covariance for each call", "the same rows for each call"],
+)
+def test_a_function_whose_queries_are_unlike_its_next_example_is_judged_by_its_steps(features):
+    def task(rng):
+        return regret.Concept(features, lambda X: X.sum(axis=1), noise=0.5)
+
+    results = study(datasets=[task], steps=100, seeds=3, learners="ridge", comparator="truth")
+    assert row(results, "ridge")["evidence"] == "steps"
+    assert "are not independent" in results.notes[-1]
+
+
+@pytest.mark.parametrize(
+    "features",
+    [
+        lambda rng, n: rng.normal(size=(n, 200)),
+        lambda rng, n: rng.integers(0, 2, (n, 1)),
+        lambda rng, n: rng.integers(0, 4, (n, 4)),
+        lambda rng, n: np.column_stack([rng.standard_cauchy(n), np.ones(n)]),
+    ],
+    ids=["wide", "binary", "a grid", "heavy tails and a constant"],
+)
+def test_independent_rows_are_not_taken_for_dependent_ones(features):
+    source = ConceptSource("task", lambda rng: regret.Concept(features, lambda X: X[:, 0]))
+    assert not source.has_dependent_rows
+
+
+def test_a_learner_that_keeps_improving_after_a_drift_is_found():
+    (case,) = [each for each in known_studies.LEARNING if "drift" in each.title]
+    assert case.row(0)["verdict"] == "sublinear"
+
+
+def test_the_interval_allows_for_a_nearest_neighbour_comparators_shortage_of_data():
+    (case,) = [each for each in known_studies.LEARNING if "smooth" in each.title]
+    rows = [case.row(run) for run in range(3)]
+    assert [holds(each, case.exponent) for each in rows] == [True] * 3
+    assert {each["verdict"] for each in rows} == {"sublinear"}
 
 
 def test_a_small_constant_excess_is_linear_and_its_size_is_the_level():
