@@ -198,9 +198,11 @@ def llm():
             study = f"{line} --steps {steps} --seeds {seeds} --base-url {url} --llm {model}"
             rates = []
             for first_seed in FIRST_SEEDS:
-                run = time_command(f"{study} --first-seed {first_seed}")
-                times = arrivals()
-                rates.append(_requests_per_second(times))
+                time_command(f"{study} --first-seed {first_seed}", memory=False)
+                rates.append(_requests_per_second(arrivals()))
+            # Watching memory takes processor time from the server, so it gets a run of its own.
+            run = time_command(study)
+            times = arrivals()
             sizes = [f"{run.megabytes:.0f}", f"{run.store_megabytes:.2f}"]
             rows.append([model.partition(":")[0], steps, len(times), *_rate_cells(rates), *sizes])
     header = [
