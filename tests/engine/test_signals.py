@@ -7,6 +7,7 @@ import signal
 import subprocess
 import sys
 from contextlib import closing
+from functools import partial
 from pathlib import Path
 
 import polars as pl
@@ -128,7 +129,8 @@ def test_a_second_ctrl_c_ends_the_run_at_once():
 def test_a_run_whose_terminal_closes_still_writes_its_files(server):
     ours, theirs = pty.openpty()
     streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-    run = subprocess.Popen(command(stall_after(server, 4)), **streams)
+    undo_nohup = partial(signal.signal, signal.SIGHUP, signal.SIG_DFL)
+    run = subprocess.Popen(command(stall_after(server, 4)), preexec_fn=undo_nohup, **streams)
     os.close(theirs)
     os.set_blocking(ours, False)
     wait_for(lambda: len(server.seen) > 4)
