@@ -23,7 +23,7 @@ from analysis.stats.intervals import CONFIDENCE, RELATIVE_FLOAT_ERROR
 from analysis.stats.loss_array import LossArray, average_rank
 from analysis.stats.steps import total
 
-Side = Literal["better", "worse", "open"]
+Side = Literal["better", "worse", "open", "lower relative loss only", "lower mean loss only"]
 _LARGE_CHANGE = 1.5
 """A ratio of losses is given again for the later half of a run if it changes by this factor."""
 _ONLY_THE_CORRECTION = (
@@ -46,8 +46,23 @@ def _side(low: float | None, high: float | None, *, of: float = 0.0) -> Side:
     return "worse" if low is not None and low > of + RELATIVE_FLOAT_ERROR else "open"
 
 
-def _side_of_contrast(row: Row, prefix: str = "") -> Side:
-    return _side(row.get(f"{prefix}relative_low"), row.get(f"{prefix}relative_high"))
+def _checked_by_mean_loss(side: Side, difference: float) -> Side:
+    """Qualify the side that relative loss shows, if the difference in mean loss has the other sign.
+
+    Relative loss weighs all seeds equally, whereas seeds with large targets dominate the mean loss.
+    """
+    if side == "better" and difference > 0:
+        return "lower relative loss only"
+    return "lower mean loss only" if side == "worse" and difference < 0 else side
+
+
+def _side_of_contrast(row: Row) -> Side:
+    side = _side(row.get("relative_low"), row.get("relative_high"))
+    return _checked_by_mean_loss(side, row["difference"])
+
+
+def _side_at_the_last_step(row: Row) -> Side:
+    return _side(row.get("final_relative_low"), row.get("final_relative_high"))
 
 
 def _pair(contrast: Row) -> tuple[str, str]:
@@ -71,11 +86,17 @@ def _ratios(values: Iterable[float]) -> str:
     return texts[0] if len(texts) == 1 else f"{span(texts)} (by dataset)"
 
 
-def _clause(side: Side, other: str, where: str, ratio: str = "", loss: str = "loss") -> str:
+def _clause(
+    side: Side, other: str, where: str, ratio: str = "", loss: str = "relative loss"
+) -> str:
     """Return a clause, without its subject, on how a learner compares with another.
 
     `ratio` is the learner's loss as a multiple of the other's, if that is known.
     """
+    if side == "lower relative loss only":
+        return f"has a lower relative loss than {other}{where}, but a higher mean loss"
+    if side == "lower mean loss only":
+        return f"has a lower mean loss than {other}{where}, but a higher relative loss"
     if side != "open":
         size = f", with {ratio} times the {loss}" if ratio else ""
         return f"{'beats' if side == 'better' else 'is worse than'} {other}{where}{size}"
@@ -172,11 +193,14 @@ class Findings:
         Its relative loss must show the gap, and so must the test that a contrast has.
         """
         losses, ratio = self._losses[dataset], self._view.relative_losses[dataset, name]
-        gap = relative_gap(losses, losses.loss[name] - losses.average_loss)
+        differences = losses.loss[name] - losses.average_loss
+        gap = relative_gap(losses, differences)
         if ratio is None or gap is None:
             return "open"
         side = _side(ratio.low, ratio.high, of=1)
-        return side if side == _side(gap.estimate.low, gap.estimate.high) else "open"
+        if side != _side(gap.estimate.low, gap.estimate.high):
+            return "open"
+        return _checked_by_mean_loss(side, float(np.nanmean(differences)))
 
     def _with_best_baselines(self, name: str) -> dict[str, Row]:
         """Return a learner's contrast with the best baseline, on each dataset that has one."""
@@ -233,6 +257,7 @@ class Findings:
         for test in tests:
             is_shown = test.get("holm_p", 1) < 1 - CONFIDENCE
             side: Side = "better" if test["relative_difference"] < 0 else "worse"
+            side = _checked_by_mean_loss(side, test["difference"])
             sides[test["dataset"]] = side if is_shown else "open"
         clauses = [
             _clause(side, view.quoted(tests[0]["against"]), on_some(view, datasets))
@@ -252,10 +277,9 @@ class Findings:
             what = f"took {tokens:,} input tokens and {what}"
         if cost is not None:
             what = f"cost {'at least' if steps['cost'].has_nulls() else 'about'} {dollars(cost)}"
-        sides = {
-            _side_of_contrast(row, when) for row in contrasts.values() for when in ("", "final_")
-        }
-        if sides and "better" not in sides:
+        rows = contrasts.values()
+        sides = {*map(_side_of_contrast, rows), *map(_side_at_the_last_step, rows)}
+        if sides and sides <= {"worse", "open"}:
             what += ". For that, it shows no gain over the best baseline, which is nearly free"
         yield f"The {counted(steps.height, 'prediction')} of {view.quoted(name)} {what}."
 
@@ -294,14 +318,14 @@ class Findings:
                 del late[dataset]
         if late and np.isfinite(list(late.values())).all():
             yield (
-                f"in the later half of the run, it has {_ratios(late.values())} times the loss of "
-                f"the best baseline{on_some(view, late)}"
+                f"in the later half of the run, it has {_ratios(late.values())} times the relative "
+                f"loss of the best baseline{on_some(view, late)}"
             )
         for side, verb in [("better", "beats"), ("worse", "is worse than")]:
             if turned := [
                 dataset
                 for dataset, row in contrasts.items()
-                if _side_of_contrast(row, "final_") == side != _side_of_contrast(row)
+                if _side_at_the_last_step(row) == side != _side_of_contrast(row)
             ]:
                 where = on_some(view, turned)
                 yield f"at the last step, probes show that it {verb} the best baseline{where}"

@@ -248,6 +248,27 @@ def test_the_best_of_the_users_learners_is_compared_with_the_next(known):
     assert "Apart from" not in str(study(learners=[OWN[0], "last"], steps=3).findings)
 
 
+def test_no_learner_is_called_better_if_mean_loss_and_relative_loss_disagree():
+    rng, shop = np.random.default_rng(0), np.tile(np.arange(100), 40)
+    is_large = shop % 5 == 0
+    y = np.where(is_large, 100, 1) * rng.normal(size=len(shop))
+    forecasts = {
+        "small": y + np.where(is_large, 200, 0.1) * rng.normal(size=len(shop)),
+        "large": y + np.where(is_large, 10, 2) * rng.normal(size=len(shop)),
+    }
+    results = study(
+        data={"shop": shop, "y": y, **forecasts},
+        target="y",
+        group="shop",
+        real="all",
+        learners=[("small", lambda _, x: x[0]), ("large", lambda _, x: x[1]), "last"],
+    )
+    higher = "has a lower relative loss than the running mean on data, but a higher mean loss"
+    assert higher in about(results, "small")
+    lower = "has a lower mean loss than the next (“small”), but a higher relative loss"
+    assert lower in " ".join(results.findings)
+
+
 @pytest.mark.parametrize("pair", ["near,linear", "linear,near"])
 def test_a_gap_that_the_correction_for_all_pairs_hides_is_said_to_be_hidden(pair):
     learners = [("near", with_error(lambda n: 1)), "average", "linear", "last", "random"]
