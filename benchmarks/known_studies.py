@@ -55,6 +55,12 @@ def identity(rng):
     return regret.Concept(lambda rng, n: rng.uniform(0, 100, n), lambda X: X[:, 0])
 
 
+def rare_blunders(history, query):
+    """Predict `identity` better and better, but be wildly wrong at one step in 200."""
+    is_wrong = np.random.default_rng([history.seed, history.step]).random() < 0.005
+    return query[0] + (1e4 if is_wrong else 20 / len(history.y))
+
+
 def always_off(history, query):
     """Predict `identity` with an error of 2.5, so that regret under squared loss is 6.25 t."""
     return query[0] + 2.5
@@ -244,6 +250,7 @@ _ABRUPT_DRIFT = {"drift": "abrupt", "datasets": "regression_ni22", "seeds": 10}
 _GROUPED = {"group": "group", "target": "y"}
 _SHOPS = {"group": "shop", "target": "y", "features": "x,a,b"}
 _LOG = {"loss": "log", "datasets": "original1", "noise": 1}
+_LINEAR_LOG = {"loss": "log", "datasets": "bayes_linear"}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
 NOT_LEARNING = [
@@ -311,6 +318,30 @@ NOT_LEARNING = [
     Known("last, log loss", None, _one("last", 100, "truth", **_LOG), runs=40),
     Known(
         "knn_v4, window 5, log loss", None, _one("knn_v4", 100, "truth", window=5, **_LOG), runs=40
+    ),
+    Known(
+        "last, delay 20, log loss",
+        None,
+        _one("last", 100, "truth", delay=20, **_LINEAR_LOG),
+        runs=40,
+    ),
+    Known(
+        "linear, window 30, log loss",
+        None,
+        _one("linear", 100, "truth", datasets="garg_linear", noise=0.1, window=30, loss="log"),
+        runs=40,
+    ),
+    Known(
+        "linear, window 20, abrupt drift, log loss",
+        None,
+        _one("linear", 200, "truth", window=20, drift="abrupt", drift_at=60, **_LINEAR_LOG),
+        runs=40,
+    ),
+    Known(
+        "rare blunders, no probes",
+        None,
+        _one(rare_blunders, 100, "truth", datasets=[identity], seeds=20, probes=0),
+        runs=40,
     ),
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),
     Known(

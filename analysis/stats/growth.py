@@ -294,9 +294,9 @@ class _ExponentFit:
     def exponent(self, values: Floats) -> Exponent | None:
         """Estimate α and its interval, or return None unless the excess is clearly positive."""
         curves, log_t = self._curves, self._log_t
-        late = values[self._is_judged]
-        if not curves.are_groups:
-            late = self._without_extremes(late)
+        judged = values[self._is_judged]
+        judged = judged / (abs(judged).max() or 1)  # So that no sum overflows.
+        late = judged if curves.are_groups else self._without_extremes(judged)
         excess = late / self._sizes(late)
         total = excess.sum()
         if late.sum() <= 0 or total <= 3 * _standard_error(excess - excess.mean(), curves):
@@ -314,12 +314,28 @@ class _ExponentFit:
             low, high = (1.0, math.inf) if low > 0 else (-math.inf, 0.0)
         if math.isinf(low) and math.isinf(high):
             return None
+        if_steady = self._with_steady_extremes(judged)
         if not math.isfinite(alpha):
-            return Exponent(None, low, high)
+            return Exponent(None, low, max(high, if_steady))
         # Scaling hides a few streams that are stuck, although they come to hold most of the regret.
         # So the interval is stretched by as much as α differs without it.
-        shift = float(np.interp(*self._centre(late), _EXPONENTS)) - alpha
-        return Exponent(alpha, low + min(shift, 0), high + max(shift, 0))
+        shift = self._estimate(late) - alpha
+        return Exponent(alpha, low + min(shift, 0), high + max(shift, if_steady - alpha, 0))
+
+    def _with_steady_extremes(self, excess: Floats) -> float:
+        """Estimate α as if each stream's most extreme value were a failure with a steady rate.
+
+        A few such failures cannot show whether their rate falls, yet may be most of the regret. So
+        what clipping removes is shared equally among all the steps.
+        """
+        clipped = self._without_extremes(excess)
+        sizes = self._sizes(clipped)
+        steady = clipped / sizes + max(((excess - clipped) / sizes).mean(), 0)
+        return self._estimate(steady) if steady.sum() > 0 else MIN_EXPONENT
+
+    def _estimate(self, excess: Floats) -> float:
+        """Estimate α from the excess as it is given, with no clipping or scaling."""
+        return float(np.interp(*self._centre(excess), _EXPONENTS))
 
     def _centre(self, excess: Floats) -> tuple[float, Floats]:
         """Return the mean of ln t weighted by the excess, and what each of `_EXPONENTS` implies."""
@@ -346,7 +362,7 @@ class _ExponentFit:
         is_largest = sizes == largest[curves.stream]
         others = np.maximum.reduceat(np.where(is_largest, 0, sizes), curves.starts)
         runner_up = np.where(curves.sums(1.0 * is_largest) > 1, largest, others)[curves.stream]
-        return np.asarray(excess.clip(-runner_up, runner_up) / (runner_up.max() or 1))
+        return excess.clip(-runner_up, runner_up)
 
 
 def _mean_log_t(spans: Floats) -> Floats:

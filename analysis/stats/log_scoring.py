@@ -50,6 +50,12 @@ def is_point(columns: Collection[str], *, of: str = "prediction") -> pl.Expr:
     return pl.all_horizontal(pl.col(of).is_not_nan(), *(pl.col(name).is_null() for name in others))
 
 
+def has_spread_from_errors(steps: pl.DataFrame) -> bool:
+    """Return whether most of a learner's steps are points, scored by their `EARLIER_ERRORS`."""
+    counts = steps.get_column("error_count", default=None)
+    return counts is not None and 2 * counts.count() > steps.height
+
+
 def scale_cost(rows: pl.DataFrame, *, of: str = "prediction") -> pl.Series:
     """Return `cost_of_unknown_scale` for each point in the column `of`, and 0 for other rows."""
     counts = rows.get_column(column_prefix(of) + "error_count", default=None)

@@ -20,7 +20,7 @@ from analysis.stats.intervals import (
     with_min_error,
 )
 from analysis.stats.limit import Limit, last_target_loss
-from analysis.stats.log_scoring import scale_cost
+from analysis.stats.log_scoring import has_spread_from_errors, scale_cost
 from analysis.stats.loss_array import LossArray
 from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.verdict import Judgement
@@ -160,6 +160,8 @@ class RegretEstimator:
             learnt = over_limit - np.nan_to_num(self._losses.to_array(steps, scale_cost(steps)))
         by_steps, is_table = self._judge_steps(learnt, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
+        if has_spread_from_errors(steps):  # Those errors go back to half as many steps.
+            judgement = replace(judgement, first_step=judgement.first_step // 2 or 1)
         seeds, horizon = curve.loss.shape
         assessment = Assessment(
             judgement=agree_with_regret(judgement, self._late_excess(loss, judged)),
@@ -201,15 +203,15 @@ class RegretEstimator:
         return curves.where(curves.position < curves.reach)
 
     def _are_long_enough(self, curves: Curves) -> Mask:
-        firsts = {n: first_judged(n, self._design.window) for n in curves.lengths.tolist()}
+        firsts = {n: first_judged(n, self._design, self._loss) for n in curves.lengths.tolist()}
         enough = [n for n, first in firsts.items() if first is not None and can_be_judged(n, first)]
         return np.isin(curves.lengths, enough)
 
     def _judge_steps(self, over_limit: Floats, curves: Curves) -> Judgement:
         """Judge a curve by the run's own steps, from where its window, if any, is full."""
-        window, is_table = self._design.window, self._losses.rows is not None
-        firsts = [first_judged(length, window) for length in curves.lengths.tolist()]
-        skipped = np.array([window if first is None else first for first in firsts])
+        design, is_table = self._design, self._losses.rows is not None
+        firsts = {n: first_judged(n, design, self._loss) for n in curves.lengths.tolist()}
+        skipped = np.array([n if firsts[n] is None else firsts[n] for n in curves.lengths.tolist()])
         numbers = self._losses.steps[self._losses.step_index.ravel()[curves.cells]]
         first_step = numbers[curves.starts + (skipped - 1).clip(0)].min()
         covered = int(first_step), int(numbers.max())
@@ -227,7 +229,7 @@ class RegretEstimator:
                 margins if curves.are_groups else np.full_like(margins, margins.mean())
             ),
             baselines=[curves.take(baseline) for baseline in self._baselines],
-            recovered=None if is_table else first_after_drift(curves.reach, self._design),
+            recovered=None if is_table else first_after_drift(curves.reach, design, self._loss),
         )
         return Judgement(verdict, exponent, "steps", *covered)
 

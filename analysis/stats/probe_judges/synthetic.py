@@ -7,11 +7,7 @@ import polars as pl
 
 from analysis.facts import Design
 from analysis.losses import Loss, loss_of
-from analysis.stats.histories import (
-    first_judged,
-    late_sizes,
-    window_fills,
-)
+from analysis.stats.histories import first_judged, late_sizes
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.log_scoring import scale_cost
@@ -76,7 +72,7 @@ class HeldOutJudge(ProbeJudge):
         return lasting_variance / self._steps["seed"].n_unique() if self._limit_excess else 0.0
 
     def max_probes(self, steps: int, seeds: int) -> int | None:
-        return None if first_judged(steps, self._design.window) else 0
+        return None if first_judged(steps, self._design, self._loss) else 0
 
     def _scale(self, spread: pl.Expr) -> pl.Expr:
         """Convert the targets' standard deviation to units of loss, or to 1 if it is zero."""
@@ -107,7 +103,7 @@ class HeldOutJudge(ProbeJudge):
 
     def _judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
         delay, last = self._design.delay, probes["last_step"][0]
-        if (short_examples := first_judged(last - delay, self._design.window)) is None:
+        if (short_examples := first_judged(last - delay, self._design, self._loss)) is None:
             return None
         first = short_examples + delay
         excess = self._scaled_excess(probes, over="online" if self._online else "truth")
@@ -259,13 +255,12 @@ class StreamJudge(HeldOutJudge):
         return super()._late_steps(steps).with_columns(log="loss")
 
     def _judge(self, probes: pl.DataFrame, steps: pl.DataFrame) -> Judgement | None:
-        delay, window = self._design.delay, self._design.window
+        delay = self._design.delay
         last = probes["last_step"][0] - delay
-        if first_judged(last, window) is None:
+        if (first := first_judged(last, self._design, self._loss, divisor=8)) is None:
             return None
         # On a log scale, the early and the late steps are the two halves of the range. Under a
         # power law, their means are then in the ratio of any two steps that are as far apart.
-        first = max(last // 8, window if window and window_fills(last, window) else 0)
         middle, examples = round(math.sqrt(first * last)), pl.col("step") - delay
         is_early, is_late = examples.is_between(first + 1, middle), examples > middle
         over, late = "online" if self._online else "truth", pl.col("excess").filter(is_late)

@@ -20,6 +20,21 @@ def check_probe_options(plan: Plan[SimulateSettings]) -> None:
         _check_learners_can_be_probed(plan.settings, plan.learners.entries)
 
 
+def why_too_short_for_a_verdict(settings: SimulateSettings, steps: int) -> str:
+    """Return a sentence on how the window or the delay rules out a verdict, if one of them does."""
+    if first_judged(steps - settings.delay, settings.design, settings.loss) is not None:
+        return ""
+    if LOSSES[settings.loss].is_code_length:
+        return (
+            "Under log loss, a verdict skips twice the delay and twice the window, and needs "
+            "enough steps after them."
+        )
+    return (
+        f"A verdict starts where the window is full, and needs {MIN_GROWTH} times as many steps as "
+        f"{setting('window')}."
+    )
+
+
 def _check_study_can_be_probed(plan: Plan[SimulateSettings]) -> None:
     settings = plan.settings
     option = setting("settle" if settings.settle else "probes")
@@ -51,11 +66,8 @@ def _check_study_can_be_probed(plan: Plan[SimulateSettings]) -> None:
             "leave it out."
         )
     if settings.has_synthetic_data:
-        if not first_judged(settings.steps - settings.delay, settings.window):
-            raise InputError(
-                f"{option} needs {MIN_GROWTH} times as many steps as {setting('window')}, since a "
-                "verdict starts where the window is full. Run more steps, or leave it out."
-            )
+        if why := why_too_short_for_a_verdict(settings, settings.steps):
+            raise InputError(f"{why} Run more steps, or leave out {option}.")
         return
     late_steps = Counter[str]()
     for case in plan.cases:

@@ -103,10 +103,13 @@ class ProbeSchedule:
         )
         return ProbedCurve(job, dataset, design, rounds) if rounds else None
 
+    def _first_judged(self, examples: int) -> int | None:
+        return first_judged(examples, self.settings.design, self.settings.loss)
+
     def _further_seeds(self, dataset: str, steps: int) -> ProbeDesign | None:
-        """Design the log loss's probes, or return None for a table or a window that fills late."""
+        """Design the log loss's probes, or return None for a table or a run that is too short."""
         delay, window = self.settings.delay, self.settings.window
-        if self._datasets[dataset].is_table or first_judged(steps, window) is None:
+        if self._datasets[dataset].is_table or self._first_judged(steps) is None:
             return None
         return FurtherSeeds(
             source=self._sources[dataset],
@@ -125,10 +128,10 @@ class ProbeSchedule:
     ) -> ProbeDesign | None:
         """Design the probes of synthetic data, or return None if the window fills too late."""
         delay, window = self.settings.delay, self.settings.window
-        if (short_if_unrounded := first_judged(steps, window)) is None:
+        if (short_if_unrounded := self._first_judged(steps)) is None:
             return None
         examples = max(_round_down(steps + delay) - delay, math.ceil(0.9 * steps))
-        if (short := first_judged(examples, window)) is None:
+        if (short := self._first_judged(examples)) is None:
             examples, short = steps, short_if_unrounded
         ladder = ladder_sizes(examples, is_long=has_long_ladder)
         if has_long_ladder:

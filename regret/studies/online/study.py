@@ -4,13 +4,12 @@ from collections.abc import Sequence
 from functools import cache
 
 from analysis.run_data import RunData
-from analysis.stats.histories import MIN_GROWTH, first_judged
 from regret.config.simulate import SimulateSettings
 from regret.engine.run import Run
 from regret.questions import Case, Questions
 from regret.studies.datasets import seeds_of
 from regret.studies.online.comparators import ComparatorSearch
-from regret.studies.online.probe_options import check_probe_options
+from regret.studies.online.probe_options import check_probe_options, why_too_short_for_a_verdict
 from regret.studies.online.probe_schedule import ProbeSchedule
 from regret.studies.online.probing import run_probes
 from regret.studies.plan import Plan, make_plan
@@ -106,12 +105,8 @@ def _notes(
             f"{name} is streamed once, in order. Give {shuffle} to stream it in a new order for "
             "each seed."
         )
-    fills_too_late = first_judged(steps - settings.delay, settings.window) is None
-    if fills_too_late and settings.comparator != "none":
-        notes.append(
-            f"A verdict starts where the window is full, and needs {MIN_GROWTH} times that many "
-            "steps. This run is shorter, so its verdicts are inconclusive."
-        )
+    if settings.comparator != "none" and (why := why_too_short_for_a_verdict(settings, steps)):
+        notes.append(f"{why} This run is too short, so its verdicts are inconclusive.")
     if (settings.drift_at or 0) > settings.steps:
         notes.append(f"The drift begins at step {settings.drift_at}, after this run's last step.")
     return notes

@@ -1,10 +1,14 @@
 """Growth fits and verdicts, on regret curves whose growth is known."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from scipy.optimize import curve_fit
 
 from analysis import classify_growth
+from analysis.stats.curves import Curves
+from analysis.stats.growth import judge_steps
 from benchmarks.calibration import NOISES, by_steps
 
 T = np.arange(1, 501)
@@ -14,6 +18,22 @@ def test_a_burst_of_loss_that_all_seeds_share_is_not_a_trend():
     expected = np.where((T > 200) & (T <= 220), 60, 1)
     growth = classify_growth(expected * np.random.RandomState(0).exponential(size=(30, 500)))
     assert growth.verdict == "inconclusive"
+
+
+@pytest.mark.parametrize("are_groups", [False, True])
+@pytest.mark.parametrize("streams", [20, 100])
+def test_a_steady_rate_of_rare_large_losses_is_not_a_fall(streams, are_groups):
+    curves = replace(Curves.of_block(streams, 100, None), are_groups=are_groups)
+    skipped, margin, verdicts = np.full(streams, 25), np.zeros(streams * 100), []
+    for run in range(100):
+        rng = np.random.default_rng(run)
+        excess = rng.exponential(size=(streams, 100)) / T[:100]
+        excess += 1000 * (rng.random(excess.shape) < 0.005)
+        verdict, _ = judge_steps(
+            excess.ravel(), curves, skipped, rounding=0, limit_margin=margin, baselines=[]
+        )
+        verdicts.append(verdict)
+    assert verdicts.count("sublinear") + verdicts.count("slow") <= 5
 
 
 def test_growth_fits_equal_least_squares():
@@ -72,12 +92,16 @@ def test_a_degenerate_curve_gets_a_fit_and_a_verdict_without_nan(excess, best_fi
     assert "nan" not in repr(growth)
 
 
-def test_one_wild_prediction_and_unequal_seeds_change_no_verdict():
-    noise = np.random.RandomState(1).exponential(size=(3, 500)) * [[1], [1000], [0.001]]
-    for shape, at, verdict in [(T**0, 130, "linear"), (T**-0.5, 490, "sublinear")]:
-        excess = noise * shape
-        excess[0, at] = 1e9
-        assert classify_growth(excess).verdict == verdict
+@pytest.mark.parametrize(
+    ("alpha", "at", "without_it", "with_it"),
+    [(1, 130, "linear", "linear"), (0.5, 490, "sublinear", "inconclusive")],
+)
+def test_one_wild_prediction_makes_no_trend_but_may_hide_one(alpha, at, without_it, with_it):
+    scales = [[1], [1000], [0.001]]
+    excess = np.random.RandomState(1).exponential(size=(3, 500)) * scales * T ** (alpha - 1)
+    assert classify_growth(excess).verdict == without_it
+    excess[0, at] = 1e9
+    assert classify_growth(excess).verdict == with_it
 
 
 def test_flat_needs_an_excess_that_is_shown_to_be_none():

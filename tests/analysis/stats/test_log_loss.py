@@ -187,6 +187,32 @@ def test_an_exact_learner_is_flat_and_one_that_cannot_learn_is_not(few_candidate
     assert row(results, "linear")["comparator"] == "linear"
 
 
+@pytest.mark.parametrize(
+    ("settings", "of_bayes", "of_last"),
+    [
+        ({}, 12, 6),
+        ({"probes": 0}, 25, 12),
+        ({"window": 30}, 60, 30),
+        ({"delay": 20}, 50, 25),
+        ({"delay": 20, "probes": 0}, 60, 30),
+    ],
+)
+def test_a_points_verdict_covers_the_errors_that_its_spread_comes_from(settings, of_bayes, of_last):
+    study_of_both = {"datasets": "bayes_linear", "learners": "bayes,last", "comparator": "truth"}
+    results = study(loss="log", steps=100, **study_of_both, **settings)
+    assert results.summary["verdict_from"].to_list() == [of_bayes, of_last]
+
+
+@pytest.mark.parametrize("late", [{"window": 50}, {"delay": 40}])
+def test_a_run_that_ends_before_its_spreads_have_settled_gets_no_verdict(late):
+    settings = {"datasets": "bayes_linear", "learners": "last", "comparator": "truth", **late}
+    results = study(loss="log", steps=100, **settings)
+    assert row(results, "last")["verdict"] == "inconclusive"
+    assert any("so its verdicts are inconclusive" in note for note in results.notes)
+    with pytest.raises(regret.InputError, match="Run more steps"):
+        study(loss="log", steps=100, probes=1000, **settings)
+
+
 def test_a_table_gets_its_verdict_from_its_steps(few_candidates):
     settings = {"datasets": "diabetes", "comparator": None, "steps": 200, "learners": "last"}
     assert row(study(loss="log", **settings), "last")["evidence"] == "steps"
