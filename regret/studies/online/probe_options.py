@@ -86,8 +86,8 @@ def _check_study_can_be_probed(plan: Plan[SimulateSettings]) -> None:
 def _check_learners_can_be_probed(settings: SimulateSettings, entries: list[AnyEntry]) -> None:
     if settings.probes and all(entry.is_billed for entry in entries):
         raise InputError(
-            f"{setting('probes')} is for learners that cost no money, and this run has none. For "
-            f"a language model, give {setting('settle')}."
+            f"{setting('probes')} does not apply to language models or async functions, and this "
+            f"run has no other learner. Give {setting('settle')} instead."
         )
     needed = MIN_PROBES if settings.has_synthetic_data else MIN_LATE_STEPS * len(VERDICT_HISTORIES)
     if 0 < (settings.probes or 0) < needed:

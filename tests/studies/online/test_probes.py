@@ -262,7 +262,7 @@ def test_where_probes_do_not_apply_the_steps_decide_and_asking_is_refused(settin
 
 
 def test_a_probe_limit_that_no_learner_could_use_is_refused(ask):
-    with pytest.raises(regret.InputError, match="`probes` is for learners that cost no money"):
+    with pytest.raises(regret.InputError, match="`probes` does not apply to language models"):
         ask(**ONLINE, learners="none", probes=100)
     with pytest.raises(regret.InputError, match="20 steps in a table's last half"):
         ask(datasets="diabetes", steps=30, comparator="ridge", settle=100)
