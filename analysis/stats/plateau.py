@@ -20,6 +20,8 @@ Answer = Literal[
 ]
 _OUTLIER_REACH = 4
 """A kind of failed fit is allowed for up to this many times the last size that showed it."""
+_MAX_SIZE_RATIO = 3
+"""Two sizes that are further apart say too little about the last doubling."""
 _MAX_LOG_RATIO = 100
 """A larger rise counts as this one, so that its exponential is finite."""
 
@@ -62,6 +64,8 @@ def find_plateau(
     half = sizes[present][2 * sizes[present] <= sizes[present[-1]]].max()
     doubling = int(np.searchsorted(sizes, half)), present[-1]
     gain = _last_gain(loss, sizes, rows, *doubling, in_nats=in_nats)
+    has_last_doubling = sizes[present[-1]] <= _MAX_SIZE_RATIO * half
+    last_gain = gain if has_last_doubling else None
     final = loss[:, present[-1]]
     tolerated = final + math.log1p(tolerance) if in_nats else final * (1 + tolerance)
     size = low = high = int(sizes[present[0]])
@@ -70,7 +74,7 @@ def find_plateau(
         excess = loss[:, at] - tolerated
         by_seed = np.nanmean(excess[~np.isnan(excess).all(axis=1)], axis=1)
         if len(by_seed) < 2:
-            return PlateauEstimate("too few seeds to tell", gain=gain)
+            return PlateauEstimate("too few seeds to tell", gain=last_gain)
         mean, excess_low, excess_high, _ = mean_interval(
             excess, None if rows is None else rows[:, at]
         )
@@ -85,13 +89,15 @@ def find_plateau(
         margin = max(each for seen, each in margins.items() if _OUTLIER_REACH * seen >= sizes[at])
         if excess_high + margin > 0:
             high = next_size
-    if low > half or (gain and (gain.low or 0) > RELATIVE_FLOAT_ERROR):
-        return PlateauEstimate("still improving", gain=gain)
-    if gain and (gain.high or 0) < -tolerance:
-        return PlateauEstimate("getting worse", gain=gain)
+    is_improving = low > half or (gain and (gain.low or 0) > RELATIVE_FLOAT_ERROR)
+    is_worsening = gain and (gain.high or 0) < -tolerance
+    if (is_improving or is_worsening) and not has_last_doubling:
+        return PlateauEstimate("too few sizes to tell")
+    if is_improving or is_worsening:
+        return PlateauEstimate("still improving" if is_improving else "getting worse", gain=gain)
     if high <= half and not (gain and gain.mean < -tolerance):
-        return PlateauEstimate("plateau", size, low, high, gain)
-    return PlateauEstimate("too few seeds to tell", gain=gain)
+        return PlateauEstimate("plateau", size, low, high, last_gain)
+    return PlateauEstimate("too few seeds to tell", gain=last_gain)
 
 
 def _last_gain(

@@ -34,12 +34,13 @@ _SCHEMA = (
     | dict.fromkeys(["plateau_size", "plateau_low", "plateau_high"], pl.Int64)
     | dict.fromkeys(["gain", "gain_low", "gain_high"], pl.Float64)
 )
+_ADD_A_SIZE = " (add a size that is half the largest)"
 _OPENINGS: dict[Answer, str] = {
     "still improving": "These were still improving with more examples",
     "plateau": "These had levelled off",
     "getting worse": "These were getting worse",
     "too few seeds to tell": "There are too few seeds to tell for these",
-    "too few sizes to tell": "There are too few sizes to tell for these",
+    "too few sizes to tell": f"There are too few sizes to tell for these{_ADD_A_SIZE}",
 }
 _BRIEF_ANSWERS = {"still improving": "improving", "getting worse": "worsening"}
 _BRIEF_NOTE = "“Gain” is the share of the loss that the last doubling of the examples took away."
@@ -169,7 +170,8 @@ class _PlateauView(StudyView):
             elif answer in ("still improving", "getting worse"):
                 clauses.append(f"it was {answer}{where}")
             else:
-                clauses.append(f"there are {answer} whether it was still improving{where}")
+                advice = _ADD_A_SIZE if answer == "too few sizes to tell" else ""
+                clauses.append(f"there are {answer} whether it was still improving{where}{advice}")
         opening = f"For {self.quoted(learner)} at its largest size"
         return Progress([f"{opening}, {'; '.join(clauses)}."] if clauses else [])
 

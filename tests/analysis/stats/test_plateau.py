@@ -37,8 +37,8 @@ def test_a_small_but_real_gain_from_the_last_doubling_is_no_plateau():
     assert sum(f.gain.low <= 0.03 <= f.gain.high for f in found) >= 54
 
 
-def test_the_gain_is_for_one_doubling_whatever_the_sizes():
-    sizes = np.array([10, 80])
+def test_the_gain_between_nearby_sizes_is_scaled_to_one_doubling():
+    sizes = np.array([10, 30])
     loss = np.ones((3, 1, 5)) * (1 / sizes)[:, None]
     assert find_plateau(loss, sizes, 0.05).gain.mean == pytest.approx(0.5)
 
@@ -57,3 +57,17 @@ def test_a_plateau_is_not_placed_where_failed_fits_have_only_become_too_rare_to_
         found = find_plateau(rng.exponential(size=(20, 1, 20)) + 33 * has_failed, sizes, 0.05)
         too_early += found.answer == "plateau" and found.high < true_start
     assert too_early / 200 < 0.1
+
+
+@pytest.mark.parametrize(
+    ("curve", "answer"),
+    [
+        ([3, 2, 1], "too few sizes to tell"),
+        ([1, 1, 2], "too few sizes to tell"),
+        ([3, 1, 1], "plateau"),
+    ],
+)
+def test_a_change_between_distant_sizes_is_not_put_down_to_the_last_doubling(curve, answer):
+    noise = np.random.RandomState(0).exponential(size=(20, 1, 100))
+    found = find_plateau(noise * np.array(curve)[:, None], np.array([10, 100, 1000]), 0.05)
+    assert (found.answer, found.gain) == (answer, None)
