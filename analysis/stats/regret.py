@@ -160,6 +160,8 @@ class RegretEstimator:
             learnt = over_limit - np.nan_to_num(self._losses.to_array(steps, scale_cost(steps)))
         by_steps, is_table = self._judge_steps(learnt, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
+        if is_table and self._baselines and judgement.evidence == "probes":
+            judgement = replace(judgement, holds_rows_fixed=by_steps.verdict != judgement.verdict)
         if has_spread_from_errors(steps):  # Those errors go back to half as many steps.
             judgement = replace(judgement, first_step=judgement.first_step // 2 or 1)
         seeds, horizon = curve.loss.shape

@@ -64,6 +64,11 @@ class Judgement:
     """True if the probes of any seed or step had more excess loss than rounding explains."""
     level_spread: float = 0.0
     """The standard deviation of the level from seed to seed, if the probes' seeds show it."""
+    holds_rows_fixed: bool = False
+    """True if α is for the same rows of an ordered table, and the steps do not confirm it.
+
+    It then says whether the learner learns. Its regret also depends on how hard later rows are.
+    """
     is_settled: bool = False
     """True if the verdict is firm, even allowing for repeated testing."""
     is_stable: bool = False

@@ -50,6 +50,16 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     if clauses:
         steps = ranges.pop() if len(ranges) == 1 else "its later steps"
         sentences.append(f"Over {steps}, {'; '.join(clauses)}.")
+    if fixed := [
+        dataset
+        for dataset, each in own.items()
+        if each.judgement.holds_rows_fixed and words[dataset] != "inconclusive"
+    ]:
+        sentences.append(
+            f"That compares a short and a long history on the same rows{on_some(view, fixed)}. "
+            "Later rows may be harder or easier, and the run's steps do not confirm that the "
+            "regret itself grows at this rate."
+        )
     if near := [dataset for dataset in own if verdicts.has_nearly_caught_up(dataset, learner)]:
         comparator = _wording(view)["comparator"]
         sentences.append(
@@ -73,7 +83,8 @@ def _rate(verdict: Verdict, judgements: list[Judgement]) -> str:
     """Return a parenthesis with the verdict and α, and what that means for more examples."""
     exponents = [each.exponent for each in judgements if each.exponent]
     values = sorted(each.value for each in exponents if each.value is not None)
-    parts = [] if verdict == "inconclusive" else [f"{verdict} regret"]
+    is_of_regret = not any(each.holds_rows_fixed for each in judgements)
+    parts = [] if verdict == "inconclusive" else [f"{verdict} regret" if is_of_regret else verdict]
     removed = ""
     if len(exponents) == len(judgements):
         low, high = min(each.low for each in exponents), max(each.high for each in exponents)

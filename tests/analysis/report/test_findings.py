@@ -323,3 +323,24 @@ def test_the_seeds_of_the_probes_are_given_beside_those_of_the_steps():
     expected = f"seeds 1 to 3. For the probes behind the verdicts, we used up to {seeds} seeds."
     assert expected in text_files(results)["paper/methods.md"]
     assert "with 3 seeds." in study(probes=0, **settings).scope
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_probes_on_an_ordered_table_do_not_speak_for_its_regret(shuffle):
+    x = np.random.default_rng(0).uniform(size=200)
+    # Whether a row is hard is luck, so the steps are too noisy to show a trend.
+    hardness = np.where(np.random.default_rng(1).random(200) < 0.25, 30, 1)
+    learner = ("mine", lambda history, query: 100 * query[0] + query[1] / len(history.y) ** 0.3)
+    results = study(
+        data={"x": x, "hardness": hardness, "y": 100 * x},
+        target="y",
+        real="all",
+        steps=199,
+        shuffle=shuffle,
+        learners=[learner],
+        comparator="linear",
+    )
+    finding = about(results, "mine")
+    assert "was still improving" in finding
+    assert ("sublinear regret" in finding) == shuffle
+    assert ("Later rows may be harder or easier" in finding) != shuffle

@@ -120,3 +120,27 @@ def test_an_end_that_the_data_do_not_bound_is_none_and_not_the_end_of_the_search
 def test_an_exponent_between_the_thresholds_is_slow():
     verdicts = [classify_growth(T ** (alpha - 1)).verdict for alpha in (0.7, 0.85, 1)]
     assert verdicts == ["sublinear", "slow", "linear"]
+
+
+def ends_after_a_streak(errors):
+    return np.convolve(errors < 1.1, np.ones(8))[: len(errors)] >= 8
+
+
+def ends_at_a_failure(errors):
+    return errors > 2.3
+
+
+@pytest.mark.parametrize(("is_end", "alpha"), [(ends_after_a_streak, 1), (ends_at_a_failure, 0.7)])
+def test_groups_that_end_because_of_their_losses_show_no_false_trend(is_end, alpha):
+    covered = 0
+    for run in range(20):
+        errors = abs(np.random.default_rng(run).normal(size=(200, 200)))
+        lengths = np.array([np.append(is_end(each)[:-1], True).argmax() + 1 for each in errors])
+        is_kept = (T[:200] <= lengths[:, None]) & (lengths[:, None] >= 20)
+        curves = replace(Curves.of_block(200, 200), are_groups=True).where(is_kept.ravel())
+        excess = curves.take(errors * T[:200] ** (alpha - 1.0))
+        _, found = judge_steps(
+            excess, curves, curves.lengths // 4, rounding=0, limit_margin=0 * excess, baselines=[]
+        )
+        covered += found.low < alpha < found.high
+    assert covered >= 17
