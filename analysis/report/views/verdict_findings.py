@@ -126,7 +126,7 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
         name for (_, name), word in words.items() if word == "linear" and name not in learning
     )
     neither = dict.fromkeys(name for _, name in words if name not in learning + linear)
-    wording, steps = _wording(view), verdicts.usual_range
+    wording, steps = _wording(view), verdicts.shared_range
     sentences = [f"No learner is shown to be {wording['improving']} over {steps}."]
     if learning:
         what = f"were {wording['improving']}"
@@ -136,9 +136,8 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
         sentences = [f"Over {steps}, these {what}: {with_counts(view, learning)}."]
         sentences.append("A learner may be improving and still be poor, or the reverse.")
     if linear:
-        sentences.append(
-            f"Regret was linear, which means {wording['stalled']}, for {with_counts(view, linear)}."
-        )
+        names = with_counts(view, linear)
+        sentences.append(f"The verdict is linear, which means {wording['stalled']}, for {names}.")
     if itself := dict.fromkeys(map(view.quoted, view.online_comparators.values())):
         sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:

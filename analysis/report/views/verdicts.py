@@ -26,6 +26,7 @@ _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN = -1.0, 2.0
 _NEAR_LEVEL = 0.1
 """A learner whose level is shown to be under this has nearly caught up with the comparator."""
 FEW_GROUPS_NOTE = "Later steps are left out, because too few groups reach them."
+_LATER_STEPS = "the later steps"
 _LEVEL = "the late excess loss as a share of the running mean's"
 
 
@@ -43,7 +44,9 @@ class Verdicts:
         judgements = [each.judgement for each in self.assessments.values()]
         self._evidence = {each.evidence for each in judgements}
         ranges = Counter(steps_covered(each) for each in judgements)
-        self.usual_range = max(ranges, key=ranges.__getitem__, default="the later steps")
+        self._usual_range = max(ranges, key=ranges.__getitem__, default=_LATER_STEPS)
+        self.shared_range = self._usual_range if len(ranges) == 1 else _LATER_STEPS
+        """The steps that all the verdicts cover, for text that cannot name the exceptions."""
         self._reach_note = ""
         if any(self.leaves_out_last_steps(*key) for key in self.assessments):
             self._reach_note = f" {FEW_GROUPS_NOTE}"
@@ -67,7 +70,7 @@ class Verdicts:
         if self.has_nearly_caught_up(dataset, learner):
             text += ", nearly caught up"
         covered = steps_covered(judgement)
-        return text if covered == self.usual_range else f"{text}, {covered}"
+        return text if covered == self._usual_range else f"{text}, {covered}"
 
     def has_nearly_caught_up(self, dataset: str, learner: str) -> bool:
         """Return True if a verdict is inconclusive, but little excess loss is left to lose."""
@@ -96,7 +99,7 @@ class Verdicts:
     def words_table(self, grid: Grid) -> Table:
         """Return the table of the verdicts alone, which fits a page for many datasets."""
         return self._view.by_dataset(
-            f"Verdict on regret over {self.usual_range} ({self._against})",
+            f"Verdict on regret over {self.shared_range} ({self._against})",
             grid(self.word),
             "A sublinear or slow learner was gaining on the comparator, a flat one had caught up "
             "with it, and a linear one was gaining little or nothing." + self._reach_note,
@@ -106,9 +109,11 @@ class Verdicts:
     def terminal_tables(self, grid: Grid) -> list[Table]:
         """Return three ever narrower tables of the verdicts, each with the paper's labels."""
 
-        def table(cell: Callable[[str, str], str], note: str) -> Table:
+        def table(
+            cell: Callable[[str, str], str], note: str, steps: str = self.shared_range
+        ) -> Table:
             rows = grid(lambda *key: cell(*key) if key in self.assessments else NOTHING)
-            title = f"Verdict on regret over {self.usual_range} ({self._against})"
+            title = f"Verdict on regret over {steps} ({self._against})"
             return self._view.by_dataset(title, rows, note + self._reach_note, is_coloured=True)
 
         def short(dataset: str, learner: str) -> str:
@@ -122,6 +127,7 @@ class Verdicts:
                 lambda *key: f"{self.cell(*key)} ({self.label(*key)})",
                 f"Regret grows as t to the power α, which follows the verdict. After “at” is "
                 f"{_LEVEL}. Last is {labels}{asterisk}{self._bounds_note()}",
+                self._usual_range,
             ),
             table(lambda *key: f"{self.word(*key)} ({self.label(*key)})", f"Last is {labels}"),
             table(short, f"“?” is inconclusive. After the verdict, t, √t or ln is {labels}"),
@@ -139,7 +145,7 @@ class Verdicts:
             if any(each.max_probes for each in self.assessments.values()):
                 source += " On a table, they give the α of rows that get neither easier nor harder."
         return self._view.by_dataset(
-            f"Verdict on regret over {self.usual_range}, with α and the level ({self._against})",
+            f"Verdict on regret over {self._usual_range}, with α and the level ({self._against})",
             rows,
             "The excess is a learner's loss over what the comparator would lose with unlimited "
             "data. Over those steps it goes as t to the power α − 1, so α is 1 for a learner that "
@@ -202,7 +208,7 @@ class Verdicts:
         scale = scale._replace(names=[(0, "0"), (0.5, "½"), (1, "1")])
         drawn = [row.style for rows in panels.values() for row in rows.values() if not row.instead]
         labels = Labels(
-            f"How fast regret grows over {self.usual_range}, and its level ({self._against})",
+            f"How fast regret grows over {self.shared_range}, and its level ({self._against})",
             note="Each line is a 95% interval of α, as in the verdict table. At 1 a learner is not "
             "gaining on the comparator, and further left it gains faster. The level, on the "
             f"right, is {_LEVEL}: at 0% a learner matches the comparator, and at 100% the running "

@@ -344,3 +344,10 @@ def test_probes_on_an_ordered_table_do_not_speak_for_its_regret(shuffle):
     assert "was still improving" in finding
     assert ("sublinear regret" in finding) == shuffle
     assert ("Later rows may be harder or easier" in finding) != shuffle
+
+
+def test_one_range_of_steps_is_not_claimed_for_verdicts_that_cover_different_ones():
+    settings = {"datasets": "bayes_linear", "comparator": "truth", "loss": "log", "steps": 100}
+    results = study(learners="bayes,last,average", **settings)
+    assert results.summary["verdict_from"].n_unique() == 2
+    assert any(each.startswith("Over the later steps, these were") for each in results.findings)
