@@ -207,6 +207,17 @@ def sometimes_bent(rng):
     )
 
 
+def sometimes_large(rng):
+    """Return y = x, in units that are 1,000 times as large on a third of the seeds."""
+    unit = 1000 if rng.uniform() < 1 / 3 else 1
+    return regret.Concept(lambda rng, n: unit * rng.uniform(0, 100, n), lambda X: X[:, 0])
+
+
+def learns_small_targets(history, query):
+    """Predict `sometimes_large` better and better in small units, and never in large ones."""
+    return query[0] + (10_000 if history.y.max() > 100 else 1000 / len(history.y))
+
+
 @dataclass(frozen=True)
 class Known:
     """A study of one learner whose α is known. A table is drawn anew for each run."""
@@ -343,6 +354,12 @@ NOT_LEARNING = [
         _one(rare_blunders, 100, "truth", datasets=[identity], seeds=20, probes=0),
         runs=40,
     ),
+    Known(
+        "stuck on the seeds with large targets",
+        None,
+        _one(learns_small_targets, 100, "truth", datasets=[sometimes_large]),
+        runs=40,
+    ),
     Known("always 2.5 off", 1, _one(always_off, 100, "truth", datasets=[identity], **_SQUARED)),
     Known(
         "restarts", 1, _one(restarts, 500, "truth", datasets="bayes_linear", **_SQUARED), runs=40
@@ -454,7 +471,7 @@ def stability():
         [name, len(part), f"{100 * part['usual'].mean():.0f}", f"{100 * part['usual'].min():.0f}"]
         for name, part in [
             ("0.08 or more", by_cell.filter(is_clear)),
-            ("less", by_cell.filter(~is_clear)),
+            ("under 0.08", by_cell.filter(~is_clear)),
         ]
     ]
     header = ["α from a threshold", "cells", "usual word, mean %", "worst cell, %"]

@@ -72,6 +72,14 @@ class Pairs:
                 found.append((sums.T @ sums * count / (count - 1) + self.limit_variance, count - 1))
         return found
 
+    @property
+    def exponent_estimate(self) -> float | None:
+        """The α that the two means imply, or None unless both are positive."""
+        long, short = self.long.mean(), self.short.mean()
+        if long <= 0 or short <= 0:
+            return None
+        return 1 + math.log(long / short) / math.log(self.growth)
+
     def bounds(self, shares: Floats, confidence: float) -> tuple[Floats, Floats]:
         """Return the interval of the mean of `long - share * short`, for each of these shares.
 
@@ -173,9 +181,7 @@ def _exponent(pairs: Pairs, confidence: float) -> Exponent:
     elif highs[0] < 0:  # Even the lowest α is too high, so regret grows more slowly than ln t.
         high = 0.0
 
-    long, short, value = pairs.long.mean(), pairs.short.mean(), None
-    if long > 0 and short > 0:
-        value = 1 + math.log(long / short) / math.log(pairs.growth)
+    value = pairs.exponent_estimate
     is_in_range = value is not None and MIN_EXPONENT < value < MAX_EXPONENT
     return Exponent(value if is_in_range else None, low, high)
 

@@ -32,7 +32,8 @@ class History:
     seed
         The seed of the stream.
     step
-        The step being predicted. With a delay or a window, it can be greater than `len(y)`.
+        The step being predicted. It can be greater than `len(y)` with a delay or a window, or in
+        a probe on a table.
 
     Examples
     --------

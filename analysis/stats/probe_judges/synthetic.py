@@ -14,11 +14,13 @@ from analysis.stats.log_scoring import scale_cost
 from analysis.stats.pairs import Pairs, judge_pairs
 from analysis.stats.probe_judges.base import ProbeJudge
 from analysis.stats.steps import loss_at
-from analysis.stats.verdict import Judgement
+from analysis.stats.verdict import Exponent, Judgement
 
 MIN_SEEDS = 8
 _MAX_LATE_TO_HALF_WAY = 2
 """A learner's late loss is under that at half its steps. This factor allows for harder seeds."""
+_MAX_LATE_BY_CHANCE = 10
+"""By Markov's inequality, a mean loss is seldom this many times its expected value."""
 _MAX_ABOVE_POWER_LAW = 1.5
 """A learner whose loss at some late size is so many times what α implies has restarted."""
 _NOISE_PARTS = 8
@@ -108,7 +110,11 @@ class HeldOutJudge(ProbeJudge):
         first = short_examples + delay
         excess = self._scaled_excess(probes, over="online" if self._online else "truth")
         asked = probes.filter(pl.col("step").is_in([first, last]))
-        asked = asked.select("seed", "query", "step", excess=excess - self._limit_excess)
+        asked = asked.select(
+            *("seed", "query", "step"),
+            excess=excess - self._limit_excess,
+            scale=self._scale(pl.col("spread")),
+        )
         short, long = (asked.filter(step=step).drop("step") for step in (first, last))
         # A query needs both of its answers. A seed needs half as many as the fullest seed has.
         by_seed = (
@@ -116,7 +122,7 @@ class HeldOutJudge(ProbeJudge):
             .rename({"excess": "short", "excess_long": "long"})
             .group_by("seed", maintain_order=True)
             .agg(
-                pl.mean("short", "long"),
+                pl.mean("short", "long", "scale"),
                 pl.len(),
                 largest=pl.max("long"),
                 luck_of_queries=pl.cov("short", "long").fill_nan(0).fill_null(0) / pl.len(),
@@ -139,6 +145,7 @@ class HeldOutJudge(ProbeJudge):
         """Judge each seed's mean `short` and `long` excess, with the long's `len` and `largest`.
 
         `luck_of_queries` is the covariance of the two means that comes of sharing their queries.
+        `scale` is what the seed's losses have been divided by.
         """
         if by_seed.height < MIN_SEEDS:
             return None
@@ -155,14 +162,32 @@ class HeldOutJudge(ProbeJudge):
             limit_margin=abs(self._means["margin"]),
             has_noise=bool(probes["truth_std"][0]),
         )
-        judgement = judge_pairs([pairs], first_step=first, last_step=probes["last_step"][0])
+        covered = {"first_step": first, "last_step": probes["last_step"][0]}
+        judgement = judge_pairs([pairs], **covered)
+        unscaled = _without_scaling(pairs, by_seed)
+        if _is_far_from(unscaled.exponent_estimate, judgement.exponent):
+            judgement = judge_pairs([unscaled], **covered)
         claims_learning = judgement.verdict in ("sublinear", "slow")
-        if claims_learning and self._has_restarted(pairs, probes, steps):
+        if claims_learning and (
+            self._has_restarted(pairs, probes, steps) or self._missed_large_losses(by_seed, steps)
+        ):
             return None
         if self._means["of_average"] <= 0:
             return judgement
         spread = math.sqrt(min(max(lasting, 0), pairs.long.var()))
         return replace(judgement, level_spread=spread / self._means["of_average"])
+
+    def _missed_large_losses(self, by_seed: pl.DataFrame, steps: pl.DataFrame) -> bool:
+        """Return whether the run's late steps met rare, large losses that the probes did not.
+
+        So few losses would pass no t-test. They also inflate their seed's scale, so none is used.
+        """
+        over_truth = (pl.col("short", "long") + self._means["excess"]) * pl.col("scale")
+        short, long = by_seed.select(over_truth.mean().abs()).row(0)
+        scales = self._steps.select("seed", "scale").unique("seed")
+        late = self._from_steps(steps).rows.join(scales, on="seed", maintain_order="left")
+        late_loss: float = late.select((pl.col("loss") * pl.col("scale")).mean()).item()
+        return late_loss > _MAX_LATE_BY_CHANCE * math.sqrt(short * long)
 
     def _has_restarted(self, pairs: Pairs, probes: pl.DataFrame, steps: pl.DataFrame) -> bool:
         """Return whether a learner is far worse late in the run than its pairs allow.
@@ -276,6 +301,7 @@ class StreamJudge(HeldOutJudge):
                 len=late.len(),
                 largest=late.max(),
                 luck_of_queries=0.0,
+                scale=1.0,
             )
             .sort("seed")
         )
@@ -297,6 +323,30 @@ class StreamJudge(HeldOutJudge):
             .agg(pl.mean("loss", "excess"), row=pl.lit(None, pl.Int64))
         )
         return LearningCurve(rows, int(rows["examples"].to_numpy().max()), evidence="probes")
+
+
+def _without_scaling(pairs: Pairs, by_seed: pl.DataFrame) -> Pairs:
+    """Return the pairs with each seed weighted by its scale, as it is in the regret.
+
+    Scaling makes α more precise. But it changes α if the learner improves at another rate on seeds
+    with large targets than on the others.
+    """
+    weights = by_seed["scale"].to_numpy() / by_seed["scale"].to_numpy().mean()
+    return replace(
+        pairs,
+        short=weights * pairs.short,
+        long=weights * pairs.long,
+        largest=(weights * by_seed["largest"].to_numpy()).max(),
+    )
+
+
+def _is_far_from(value: float | None, exponent: Exponent | None) -> bool:
+    """Return whether a value is more than half-way from an estimate to an end of its interval."""
+    if value is None or exponent is None:
+        return False
+    if exponent.value is None:
+        return not exponent.low <= value <= exponent.high
+    return not exponent.low + exponent.value <= 2 * value <= exponent.high + exponent.value
 
 
 def _possible_targets(rows: pl.DataFrame) -> list[pl.Expr]:

@@ -286,3 +286,12 @@ def test_one_seed_whose_function_suits_the_comparator_does_not_make_a_fast_learn
 def test_the_levels_interval_allows_for_the_easier_functions_that_only_the_probes_met():
     assert known_studies.level_of_a_line(first_seed=24000, probes=0)["level_low"] > 0.82
     assert known_studies.level_of_a_line(first_seed=24000)["level_low"] < 0.82  # This is the truth.
+
+
+def test_a_large_loss_that_the_steps_met_and_the_probes_missed_overrules_them():
+    def fails_once(history, query):
+        return query[0] + (1000 if (history.seed, history.step) == (1, 70) else 20 / history.step)
+
+    settings = {"datasets": [known_studies.identity], "comparator": "truth", "steps": 100}
+    found = row(study(learners=[fails_once], **settings), "fails_once")
+    assert (found["verdict"], found["evidence"]) == ("inconclusive", "steps")
