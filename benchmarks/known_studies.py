@@ -37,6 +37,17 @@ class Frozen(RegressorMixin, BaseEstimator):
         return self.weights_[0] + X @ self.weights_[1:]
 
 
+class Covariance(RegressorMixin, BaseEstimator):
+    """Weights each feature by its mean product with the target. On `exact_table`, α is 0.5."""
+
+    def fit(self, X, y):
+        self.weights_ = X.T @ y / len(y)
+        return self
+
+    def predict(self, X):
+        return X @ self.weights_
+
+
 def noisy_mean(seed):
     """Return the running mean plus noise of its own. Those with different seeds are equally good.
 
@@ -123,6 +134,15 @@ def sum_table(rows, seed):
     rng = np.random.RandomState(seed)
     X = rng.normal(size=(rows, 5))
     return X, X.sum(axis=1) + rng.normal(size=rows)
+
+
+def exact_table(rows, seed):
+    """Generate two normal features, whose target is exactly their sum.
+
+    A fit has only two weights to get wrong, so its loss depends much on which rows it was given.
+    """
+    X = np.random.RandomState(seed).normal(size=(rows, 2))
+    return X, X.sum(axis=1)
 
 
 def grouped_table(rows, seed):
@@ -264,6 +284,7 @@ _LOG = {"loss": "log", "datasets": "original1", "noise": 1}
 _LINEAR_LOG = {"loss": "log", "datasets": "bayes_linear"}
 _QUIET_LINEAR = [{"use": "bayes_linear", "params": {"noise": 0.1}}]
 _FROZEN, _FROZEN_25 = ("frozen", Frozen(10)), ("frozen", Frozen(25))
+_TWO_WEIGHTS = ("covariance", Covariance())
 NOT_LEARNING = [
     Known("frozen, table", 1, _one(_FROZEN, 500, "linear"), sum_table, runs=40),
     Known(
@@ -415,6 +436,20 @@ LEARNING = [
         runs=40,
     ),
     Known("knn_v1, smooth table", 0.63, _one("knn_v1", 500, "knn_v1"), smooth_table, runs=40),
+    Known("two weights, table", 0.5, _one(_TWO_WEIGHTS, 500, "linear"), exact_table),
+    Known(
+        "two weights, shuffled table",
+        0.5,
+        _one(_TWO_WEIGHTS, 500, "linear", shuffle=True),
+        exact_table,
+    ),
+    Known(
+        "two weights, 10 shuffles",
+        0.5,
+        _one(_TWO_WEIGHTS, 500, "linear", shuffle=True, seeds=10),
+        exact_table,
+        runs=40,
+    ),
     Known("knn_v4, log loss", None, _one("knn_v4", 100, "truth", **_LOG), runs=40),
     Known("knn_v4, original1", 0, _one("knn_v4", 100, datasets="original1"), runs=30),
     Known("knn_v4, original1", 0, _one("knn_v4", 500, datasets="original1"), runs=30),

@@ -134,6 +134,8 @@ class RegretEstimator:
         self._limit_margin = as_array("limit_margin") / self._scale
         self._rounding = as_array("rounding") / self._scale
         self._baselines = self._difficulty_baselines(limit, design)
+        is_shuffled = losses.rows is not None and design.shuffle
+        self._is_ordered = bool(self._baselines) and not is_shuffled
 
     def curve(self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame) -> OnlineCurve:
         """Return a learner's loss, regret and verdict, given its scored steps and usable probes."""
@@ -160,7 +162,9 @@ class RegretEstimator:
             learnt = over_limit - np.nan_to_num(self._losses.to_array(steps, scale_cost(steps)))
         by_steps, is_table = self._judge_steps(learnt, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
-        if is_table and self._baselines and judgement.evidence == "probes":
+        if self._is_ordered and judgement.evidence == "steps":
+            judgement = replace(judgement, includes_difficulty=True)
+        elif self._is_ordered and is_table:
             judgement = replace(judgement, holds_rows_fixed=by_steps.verdict != judgement.verdict)
         if has_spread_from_errors(steps):  # Those errors go back to half as many steps.
             judgement = replace(judgement, first_step=judgement.first_step // 2 or 1)

@@ -69,6 +69,11 @@ class Judgement:
 
     It then says whether the learner learns. Its regret also depends on how hard later rows are.
     """
+    includes_difficulty: bool = False
+    """True if α is from the steps of ordered data, in which later steps may be easier or harder.
+
+    It then says how the regret grows, but not whether the learner learns.
+    """
     is_settled: bool = False
     """True if the verdict is firm, even allowing for repeated testing."""
     is_stable: bool = False

@@ -2,13 +2,20 @@
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 
 from analysis.report.prose import Finding, listed
 from analysis.report.text import exponent
 from analysis.report.views.findings import Progress
 from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
 from analysis.report.views.scores import Scores
-from analysis.report.views.verdicts import FEW_GROUPS_NOTE, Verdicts, steps_covered
+from analysis.report.views.verdicts import (
+    DIFFICULTY_NOTE,
+    FEW_GROUPS_NOTE,
+    Verdicts,
+    may_reflect_difficulty,
+    steps_covered,
+)
 from analysis.stats.regret import Assessment
 from analysis.stats.verdict import Judgement, Verdict
 
@@ -22,15 +29,20 @@ _CLAUSES: dict[Verdict, str] = {
 _LEARNING = ("sublinear", "slow", "flat")
 
 
-def _wording(view: Scores) -> dict[str, str]:
-    """Return the words for a verdict. Against an online comparator, it tells only of the gap."""
+def _wording(view: Scores, assessments: Iterable[Assessment]) -> dict[str, str]:
+    """Return the words for these verdicts.
+
+    They tell only of the gap to the comparator if that is an online learner, or if later steps may
+    be easier or harder. In both cases, the gap can change while the learner does not.
+    """
     names = {view.quoted(name) for name in view.online_comparators.values()}
     comparator = next(iter(names)) if len(names) == 1 else "the comparator"
+    is_of_gap = bool(names) or any(map(may_reflect_difficulty, assessments))
     return {
         "comparator": comparator,
-        "improving": f"gaining on {comparator}" if names else "still improving",
+        "improving": f"gaining on {comparator}" if is_of_gap else "still improving",
         "stalled": f"gaining little or nothing on {comparator}"
-        if names
+        if is_of_gap
         else "improving little or not at all",
     }
 
@@ -41,8 +53,9 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
     sentences, doubts, label = [], [], view.quoted(learner)
     words = {dataset: each.judgement.verdict for dataset, each in own.items()}
     ranges = {steps_covered(each.judgement) for each in own.values()}
+    wording = _wording(view, own.values())
     clauses = [
-        _CLAUSES[verdict].format(learner=label, **_wording(view))
+        _CLAUSES[verdict].format(learner=label, **wording)
         + on_some(view, datasets)
         + _rate(verdict, [own[dataset].judgement for dataset in datasets])
         for verdict, datasets in by_outcome(words).items()
@@ -60,8 +73,10 @@ def progress(view: Scores, verdicts: Verdicts, learner: str) -> Progress:
             "Later rows may be harder or easier, and the run's steps do not confirm that the "
             "regret itself grows at this rate."
         )
+    if any(map(may_reflect_difficulty, own.values())):
+        sentences.append(DIFFICULTY_NOTE)
     if near := [dataset for dataset in own if verdicts.has_nearly_caught_up(dataset, learner)]:
-        comparator = _wording(view)["comparator"]
+        comparator = wording["comparator"]
         sentences.append(
             f"But {label} had nearly caught up with {comparator}{on_some(view, near)}."
         )
@@ -98,7 +113,8 @@ def _rate(verdict: Verdict, judgements: list[Judgement]) -> str:
         elif math.isfinite(low):
             parts.append(f"α above {low:z.2f}")
     text = ", ".join(parts)
-    if verdict in ("sublinear", "slow") and removed:
+    is_of_learner = not any(each.includes_difficulty for each in judgements)
+    if verdict in ("sublinear", "slow") and removed and is_of_learner:
         text += f": doubling the examples took away {removed} of its excess loss"
     return f" ({text})" if text else ""
 
@@ -126,7 +142,7 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
         name for (_, name), word in words.items() if word == "linear" and name not in learning
     )
     neither = dict.fromkeys(name for _, name in words if name not in learning + linear)
-    wording, steps = _wording(view), verdicts.shared_range
+    wording, steps = _wording(view, judged.values()), verdicts.shared_range
     sentences = [f"No learner is shown to be {wording['improving']} over {steps}."]
     if learning:
         what = f"were {wording['improving']}"
@@ -138,6 +154,8 @@ def who_learns(view: Scores, verdicts: Verdicts) -> list[Finding]:
     if linear:
         names = with_counts(view, linear)
         sentences.append(f"The verdict is linear, which means {wording['stalled']}, for {names}.")
+    if any(map(may_reflect_difficulty, judged.values())):
+        sentences.append(DIFFICULTY_NOTE)
     if itself := dict.fromkeys(map(view.quoted, view.online_comparators.values())):
         sentences.append(f"There is no verdict on {listed(itself)} where it is the comparator.")
     if neither:

@@ -16,6 +16,7 @@ from analysis.report.text import NOTHING, exponent, per_cent
 from analysis.report.views.regrets import Regrets
 from analysis.report.views.scores import Scores
 from analysis.stats.growth import log_binned_means
+from analysis.stats.regret import Assessment
 from analysis.stats.verdict import LINEAR_ABOVE, SUBLINEAR_BELOW, Judgement, verdict_of
 
 Grid = Callable[[Callable[[str, str], str]], list[list[str]]]
@@ -26,6 +27,10 @@ _LOWEST_ALPHA_DRAWN, _HIGHEST_ALPHA_DRAWN = -1.0, 2.0
 _NEAR_LEVEL = 0.1
 """A learner whose level is shown to be under this has nearly caught up with the comparator."""
 FEW_GROUPS_NOTE = "Later steps are left out, because too few groups reach them."
+DIFFICULTY_NOTE = (
+    "Later steps may simply be easier or harder. So a verdict without probes says how the regret "
+    "grew, and not whether more examples help."
+)
 _LATER_STEPS = "the later steps"
 _LEVEL = "the late excess loss as a share of the running mean's"
 
@@ -169,6 +174,8 @@ class Verdicts:
             for each in judgements
         ):
             note += " A word that the run's own regret contradicts is changed to inconclusive."
+        if any(map(may_reflect_difficulty, self.assessments.values())):
+            note += f" {DIFFICULTY_NOTE}"
         return note
 
     def _bounds_note(self) -> str:
@@ -254,6 +261,12 @@ class Verdicts:
         )
         titled = {view.panel_title(name): view.labelled(lines) for name, lines in panels.items()}
         return plots.curves(labels, titled, view.styles, view.width, log=True)
+
+
+def may_reflect_difficulty(assessment: Assessment) -> bool:
+    """Return True if a verdict states a rate that easier or harder later steps could explain."""
+    judgement = assessment.judgement
+    return judgement.includes_difficulty and judgement.verdict in ("sublinear", "slow", "linear")
 
 
 def steps_covered(judgement: Judgement) -> str:

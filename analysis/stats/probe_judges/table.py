@@ -68,7 +68,8 @@ class TableJudge(ProbeJudge):
             largest=long.max(),
             predictions=len(long),
             # Losses may be correlated within a stretch of steps, or a row that shuffles share.
-            clusterings=[seed * _STRETCHES + stretch, paired["row"].to_numpy()],
+            # A shuffle's steps also share most of their examples, which may be lucky ones.
+            clusterings=[seed * _STRETCHES + stretch, paired["row"].to_numpy(), seed],
             limit_margin=abs(paired["limit_margin"].to_numpy().mean()),
             is_thinned=ShortHistory.parse(paired["history"][0]).rows == "spread",
         )

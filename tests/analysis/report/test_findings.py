@@ -351,3 +351,39 @@ def test_one_range_of_steps_is_not_claimed_for_verdicts_that_cover_different_one
     results = study(learners="bayes,last,average", **settings)
     assert results.summary["verdict_from"].n_unique() == 2
     assert any(each.startswith("Over the later steps, these were") for each in results.findings)
+
+
+@pytest.mark.parametrize("group", [[], ["shop"]])
+@pytest.mark.parametrize("shuffle", [False, True])
+def test_the_steps_of_an_ordered_table_do_not_show_that_a_learner_learns(group, shuffle):
+    x = np.random.default_rng(0).uniform(size=(12, 100))
+    # The learner ignores its history. Its errors shrink with the rows, or else with the step.
+    hardness = np.tile(np.arange(1, 101) ** -0.5, 12) if group else np.arange(1, 1201) ** -0.5
+
+    def mine(history, query):
+        return 100 * query[0] + (history.step**-0.5 if shuffle else query[1])
+
+    results = study(
+        data={
+            "shop": np.arange(12).repeat(100),
+            "x": x.ravel(),
+            "hardness": hardness,
+            "y": 100 * x.ravel(),
+        },
+        target="y",
+        features="x,hardness",
+        group=group,
+        steps=99,
+        shuffle=shuffle,
+        learners=[mine, "last"],
+        comparator="linear",
+        probes=0,
+    )
+    assert results.summary.filter(learner="mine")["verdict"].item() == "sublinear"
+    own, overview = about(results, "mine"), results.found[-1].text
+    assert ("doubling the examples took away" in own) == shuffle
+    for text in own, overview:
+        assert ("still improving" in text) == shuffle
+        assert ("gaining on the comparator" in text) != shuffle
+    for text in own, overview, text_files(results)["tables/verdict.md"]:
+        assert ("may simply be easier or harder" in text) != shuffle

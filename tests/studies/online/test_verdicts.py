@@ -295,3 +295,8 @@ def test_a_large_loss_that_the_steps_met_and_the_probes_missed_overrules_them():
     settings = {"datasets": [known_studies.identity], "comparator": "truth", "steps": 100}
     found = row(study(learners=[fails_once], **settings), "fails_once")
     assert (found["verdict"], found["evidence"]) == ("inconclusive", "steps")
+
+
+def test_the_interval_on_a_shuffled_table_allows_for_each_shuffles_lucky_examples():
+    (case,) = [each for each in known_studies.LEARNING if "shuffled" in each.title]
+    assert sum(holds(case.row(run), case.exponent) for run in range(6)) >= 5
