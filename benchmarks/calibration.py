@@ -2,7 +2,8 @@
 
 python -m benchmarks.calibration [SECTION...]
 
-The sections here judge simulated losses. Those in `known_studies` run whole studies.
+The sections here judge simulated losses. Those in `known_studies` and `interval_studies` run whole
+studies.
 """
 
 import sys
@@ -14,7 +15,7 @@ from analysis import classify_growth
 from analysis.report.tables import Table
 from analysis.stats.pairs import Pairs, judge_pairs
 from analysis.stats.probe_judges.synthetic import MIN_SEEDS
-from benchmarks import known_studies
+from benchmarks import interval_studies, known_studies
 from regret.studies.online.probe_limits import BILLED_GROWTH, UNBILLED_GROWTH, rounds_up_to
 
 # Each scenario gives the expected excess loss at the steps t, which run from 1 to `last`.
@@ -135,6 +136,7 @@ def probes():
 
 
 if __name__ == "__main__":
-    sections = {each.__name__: each for each in [steps, probes, *known_studies.SECTIONS]}
+    functions = [steps, probes, *known_studies.SECTIONS, *interval_studies.SECTIONS]
+    sections = {each.__name__: each for each in functions}
     for section in sys.argv[1:] or sections:
         sections[section]()

@@ -1,7 +1,5 @@
-"""Whole studies whose right answer is known, for `benchmarks.calibration`."""
+"""Whole studies whose right verdict is known, for `benchmarks.calibration`."""
 
-import itertools
-import math
 import tempfile
 from collections import Counter
 from collections.abc import Callable
@@ -9,233 +7,40 @@ from dataclasses import dataclass, field
 
 import numpy as np
 import polars as pl
-from scipy.signal import lfilter
-from sklearn.base import BaseEstimator, RegressorMixin
-from sklearn.linear_model import LinearRegression
-from sklearn.neighbors import KNeighborsRegressor
 
 import regret
 from analysis.stats.verdict import LINEAR_ABOVE, SUBLINEAR_BELOW
+from benchmarks.known_datasets import (
+    correlated_table,
+    exact_table,
+    first_feature,
+    grouped_table,
+    identity,
+    ordered_table,
+    rare_spike,
+    replicates_table,
+    seasonal_table,
+    shops_table,
+    smooth_table,
+    sometimes_bent,
+    sometimes_large,
+    sum_table,
+)
+from benchmarks.known_learners import (
+    Commits,
+    Covariance,
+    Frozen,
+    FrozenWithResidual,
+    always_off,
+    learns_small_targets,
+    misses_a_factor,
+    rare_blunders,
+    restarts,
+    restarts_often,
+)
 from benchmarks.measure import print_table
-from streams.synthetic import Synthetic
 
 FALLING = ("sublinear", "slow", "flat")
-
-
-class Frozen(RegressorMixin, BaseEstimator):
-    """Least squares on the first `examples` alone. It never learns again, so its α is 1."""
-
-    def __init__(self, examples=10):
-        self.examples = examples
-
-    def fit(self, X, y):
-        design = np.column_stack([np.ones(len(X)), X])[: self.examples]
-        self.weights_ = np.linalg.lstsq(design, y[: self.examples])[0]
-        return self
-
-    def predict(self, X):
-        return self.weights_[0] + X @ self.weights_[1:]
-
-
-class Covariance(RegressorMixin, BaseEstimator):
-    """Weights each feature by its mean product with the target. On `exact_table`, α is 0.5."""
-
-    def fit(self, X, y):
-        self.weights_ = X.T @ y / len(y)
-        return self
-
-    def predict(self, X):
-        return X @ self.weights_
-
-
-def noisy_mean(seed):
-    """Return the running mean plus noise of its own. Those with different seeds are equally good.
-
-    It is async so that it runs in this process, since starting a worker would take far longer.
-    """
-
-    async def predict(history, query):
-        rng = np.random.default_rng([seed, history.seed, history.step, abs(hash(query[0]))])
-        return history.y.mean() + history.y.std() * rng.normal()
-
-    return predict
-
-
-def identity(rng):
-    """Return the concept y = x, for x from 0 to 100."""
-    return regret.Concept(lambda rng, n: rng.uniform(0, 100, n), lambda X: X[:, 0])
-
-
-def rare_blunders(history, query):
-    """Predict `identity` better and better, but be wildly wrong at one step in 200."""
-    is_wrong = np.random.default_rng([history.seed, history.step]).random() < 0.005
-    return query[0] + (1e4 if is_wrong else 20 / len(history.y))
-
-
-def always_off(history, query):
-    """Predict `identity` with an error of 2.5, so that regret under squared loss is 6.25 t."""
-    return query[0] + 2.5
-
-
-def restarts(history, query):
-    """Predict by least squares, but forget everything at every hundredth example."""
-    kept = (len(history.y) - 1) % 100 + 1
-    if kept <= 12:
-        return 0.0
-    return Frozen(kept).fit(history.X[-kept:], history.y[-kept:]).predict(query[None])[0]
-
-
-def restarts_often(history, query):
-    """Predict by ridge regression, forgetting everything after every 20 examples."""
-    kept = (len(history.y) - 1) % 20 + 1
-    X, y = history.X[-kept:], history.y[-kept:]
-    return query @ np.linalg.solve(X.T @ X + np.eye(len(query)), X.T @ y)
-
-
-def rare_spike(rng):
-    """Return a concept whose target is 100 once in two hundred rows, and is otherwise zero."""
-    return regret.Concept(lambda rng, n: rng.uniform(0, 1, n), lambda X: 100.0 * (X[:, 0] > 0.99))
-
-
-def first_feature(rng):
-    """Return a concept whose target is the first of four features, plus noise."""
-    return regret.Concept(lambda rng, n: rng.normal(size=(n, 4)), lambda X: X[:, 0], noise=0.7)
-
-
-class Commits(RegressorMixin, BaseEstimator):
-    """Predicts the feature that fits its first ten examples best. One seed in 25 picks wrongly."""
-
-    def fit(self, X, y):
-        X, y = X[:10], y[:10]
-        self.feature_ = np.argmax((X.T @ y) ** 2 / ((X * X).sum(axis=0) + 1e-9))
-        return self
-
-    def predict(self, X):
-        return X[:, self.feature_]
-
-
-class FrozenWithResidual(Frozen):
-    """`Frozen`, plus its residual on the latest example. It uses both ends of its history."""
-
-    def fit(self, X, y):
-        super().fit(X, y)
-        self.weights_[0] += y[-1] - self.predict(X[-1:])[0]
-        return self
-
-
-def correlated_table(rows, seed):
-    """Generate `sum_table`, but with noise that carries over by half from row to row."""
-    X, y = sum_table(rows, seed)
-    return X, X.sum(axis=1) + lfilter([1], [1, -0.5], y - X.sum(axis=1))
-
-
-def sum_table(rows, seed):
-    """Generate independent rows of five normal features, whose target is their sum plus noise."""
-    rng = np.random.RandomState(seed)
-    X = rng.normal(size=(rows, 5))
-    return X, X.sum(axis=1) + rng.normal(size=rows)
-
-
-def exact_table(rows, seed):
-    """Generate two normal features, whose target is exactly their sum.
-
-    A fit has only two weights to get wrong, so its loss depends much on which rows it was given.
-    """
-    X = np.random.RandomState(seed).normal(size=(rows, 2))
-    return X, X.sum(axis=1)
-
-
-def grouped_table(rows, seed):
-    """Generate 30 groups like `sum_table`, of unequal lengths and scales, as a dict of columns."""
-    rng = np.random.RandomState(seed)
-    lengths = rng.randint(rows // 4, rows, 30)
-    X, y = sum_table(lengths.sum(), seed)
-    scale = (10 ** rng.uniform(-2, 2, 30)).repeat(lengths)
-    return {"group": np.arange(30).repeat(lengths), "y": y * scale} | dict(
-        zip("abcde", X.T, strict=True)
-    )
-
-
-def shops_table(rows, seed, correlation=0.5):
-    """Generate 12 shops' daily sales, which share two factors, as a dict of columns.
-
-    A factor has this `correlation` from one day to the next.
-    """
-    rng, days = np.random.RandomState(seed), np.datetime64("2024-01-01") + np.arange(rows)
-    shocks = rng.normal(0, math.sqrt(1 - correlation**2), (2, rows + 50))
-    factors = lfilter([1], [1, -correlation], shocks)[:, 50:]
-    (a, b), x = np.tile(factors, 12), rng.normal(10, 2, 12 * rows)
-    columns = {"day": np.tile(days, 12), "shop": np.arange(12).repeat(rows), "x": x, "a": a, "b": b}
-    return columns | {"y": x + a + b + rng.normal(0, 0.3, len(x))}
-
-
-async def misses_a_factor(history, query):
-    """Predict `shops_table` from its first two features, without learning."""
-    return query[0] + query[1]
-
-
-def seasonal_table(rows, seed, period):
-    """Generate a noisy sine wave, with the sine and the cosine of the time as features."""
-    rng, angle = np.random.RandomState(seed), 2 * np.pi * np.arange(rows) / period
-    y = np.sin(angle + rng.uniform(0, 2 * np.pi)) + 0.2 * rng.normal(size=rows)
-    return np.column_stack([np.sin(angle), np.cos(angle)]), y
-
-
-def walk_table(rows, seed):
-    """Generate a random walk, with a feature that says nothing of it."""
-    rng = np.random.RandomState(seed)
-    return rng.normal(size=(rows, 1)), rng.normal(size=rows).cumsum()
-
-
-def ordered_table(kind, rows, seed):
-    """Generate a table of two features and a target that depends on them.
-
-    In a `seasonal` table one feature is periodic. In an `easier` table, the features' range shrinks
-    over time, and so does the target's.
-    """
-    rng, t = np.random.RandomState(seed), np.arange(rows)
-    X = rng.uniform(-1, 1, size=(rows, 2))
-    if kind == "seasonal":
-        X[:, 1] = np.sin(2 * np.pi * t / 23.7)
-    if kind == "easier":
-        X *= np.linspace(1, 0.35, rows)[:, None]
-    return X, np.sin(3 * X[:, 0]) + X[:, 1] + 0.02 * rng.normal(size=rows)
-
-
-def smooth_table(rows, seed):
-    """Generate four features and a smooth target with little noise.
-
-    Against its loss with unlimited data, `knn_v1` has α = 0.63 at 500 rows, by brute force.
-    """
-    rng = np.random.RandomState(seed)
-    X = rng.uniform(-2, 2, size=(rows, 4))
-    return X, np.sin(X).prod(axis=1) + np.cos(X.sum(axis=1)) + 0.02 * rng.normal(size=rows)
-
-
-def replicates_table(rows, seed):
-    """Generate a table in which each specimen is measured five times in a row."""
-    rng = np.random.RandomState(seed)
-    X = rng.uniform(size=(rows // 5 + 1, 2)).repeat(5, axis=0)[:rows]
-    return X, X @ [30, 20] + 0.05 * rng.normal(size=rows)
-
-
-def sometimes_bent(rng):
-    """Return a linear function, or on a quarter of the seeds one that no line fits."""
-    weights, bend = rng.normal(size=3), 2.0 * (rng.uniform() < 0.25)
-    return regret.Concept(
-        lambda rng, n: rng.normal(size=(n, 3)), lambda X: X @ weights + bend * abs(X[:, 0]), 0.1
-    )
-
-
-def sometimes_large(rng):
-    """Return y = x, in units that are 1,000 times as large on a third of the seeds."""
-    unit = 1000 if rng.uniform() < 1 / 3 else 1
-    return regret.Concept(lambda rng, n: unit * rng.uniform(0, 100, n), lambda X: X[:, 0])
-
-
-def learns_small_targets(history, query):
-    """Predict `sometimes_large` better and better in small units, and never in large ones."""
-    return query[0] + (10_000 if history.y.max() > 100 else 1000 / len(history.y))
 
 
 @dataclass(frozen=True)
@@ -517,178 +322,4 @@ def stability():
     )
 
 
-def equal_learners(datasets, **settings):
-    """Return the share of datasets on which ten equal learners show any significant contrast."""
-    learners = [(f"noisy{seed}", noisy_mean(seed)) for seed in range(10)]
-    significant = 0
-    for run in range(datasets):
-        settings |= {"datasets": "regression_ni22", "steps": 40, "first_seed": 1000 * run + 1}
-        contrasts = run_study(regret.Simulate, learners=learners, **settings).contrasts
-        significant += (contrasts["p_value"] < 0.05).any() or (
-            contrasts["final_p_value"] < 0.05
-        ).any()
-    return significant / datasets
-
-
-def normal_features(target):
-    """Return a dataset with three normal features, and a `target` of them with noise."""
-    return lambda rng: regret.Concept(lambda rng, n: rng.normal(size=(n, 3)), target, noise=1.0)
-
-
-HEAVY_TAILS = {
-    "rare spikes": normal_features(lambda X: 3 * X[:, 1] + 100 * (X[:, 0] > 2.2)),
-    "lognormal": normal_features(lambda X: 10 * np.exp(1.5 * X[:, 0])),
-}
-
-
-def last_against_random(dataset, runs, **settings):
-    """Return the share of `plateau` runs that tell `last` from `random`, which is as good."""
-    settings |= {"datasets": [("heavy", dataset)], "learners": "last,random"}
-    found = (run_study(regret.Plateau, first_seed=1000 * run, **settings) for run in range(runs))
-    return sum(results.contrasts["p_value"][0] < 0.05 for results in found) / runs
-
-
-def outliers():
-    """Print how often two equal learners show a significant contrast on heavy-tailed targets."""
-    designs = {"13": {}, "4": {"sizes": [20, 50, 100, 200]}}
-    rows = [
-        [name, sizes, f"{100 * last_against_random(dataset, 100, **settings):.0f}"]
-        for name, dataset in HEAVY_TAILS.items()
-        for sizes, settings in designs.items()
-    ]
-    print_table("Equal learners, with outliers", ["targets", "sizes", "significant, %"], rows)
-
-
-async def misses_the_other_factor(history, query):
-    """Predict `shops_table` as well as `misses_a_factor` does."""
-    return query[0] + query[2]
-
-
-def lasting_events():
-    """Print how often two equal forecasts show a significant contrast when their errors last."""
-    rows, runs = [], 200
-    settings = {"steps": 100, "comparator": "none", "target": "y", "features": "x,a,b"}
-    settings["learners"] = [misses_a_factor, misses_the_other_factor]
-    for correlation, shops in itertools.product((0.9, 0.98), (1, 12)):
-        significant = 0
-        for run in range(runs):
-            table = pl.DataFrame(shops_table(101, run, correlation)).filter(pl.col("shop") < shops)
-            group = ["shop"] if shops > 1 else []
-            results = run_study(regret.Simulate, data=table, group=group, **settings)
-            significant += results.contrasts["p_value"][0] < 0.05
-        rows.append([correlation, shops, f"{100 * significant / runs:.1f}"])
-    print_table("Equal forecasts", ["correlation", "shops", "significant, %"], rows)
-
-
-def random_sine(rng):
-    """Return a sine of random frequency. A line fits about a fifth of them fairly well."""
-    size, phase, frequency = rng.uniform(1, 5), rng.uniform(0, 3), rng.uniform(0.1, 1.5)
-    return regret.Concept(
-        lambda rng, n: rng.uniform(-5, 5, (n, 1)),
-        lambda X: size * np.sin(frequency * X[:, 0] + phase),
-        noise=0.1,
-    )
-
-
-def level_of_a_line(**settings):
-    """Return the row of least squares on `random_sine`, in a study of 100 steps."""
-    settings |= {"datasets": [random_sine], "learners": "linear", "comparator": "truth"}
-    return run_study(regret.Simulate, steps=100, **settings).summary.row(0, named=True)
-
-
-def levels():
-    """Print how often the level's interval holds the level of 4,000 other seeds."""
-    level, rows = level_of_a_line(seeds=4000, first_seed=10**6, probes=0)["level"], []
-    for seeds, probes in itertools.product((3, 10), (None, 0)):
-        found = [
-            level_of_a_line(seeds=seeds, probes=probes, first_seed=1000 * n) for n in range(100)
-        ]
-        covered = sum(row["level_low"] <= level <= row["level_high"] for row in found)
-        rows.append([seeds, "no" if probes == 0 else "yes", covered])
-    print_table(f"A level of {level:.2f}", ["seeds", "probes", "covered, %"], rows)
-
-
-def contrasts():
-    """Print how often ten equal learners show a significant contrast."""
-    rows = []
-    for seeds, settle, datasets in [(1, None, 300), (3, None, 300), (3, 100, 150)]:
-        comparator = "truth" if settle else "none"
-        share = equal_learners(datasets, seeds=seeds, settle=settle, comparator=comparator)
-        rows.append([seeds, "yes" if settle else "no", datasets, f"{100 * share:.1f}"])
-    print_table("Ten equal learners", ["seeds", "probes", "datasets", "any significant, %"], rows)
-
-
-def brute_force_loss(model, sizes, seeds=range(500_000, 500_400)):
-    """Return a scikit-learn model's mean loss on `friedman1` at each size, on the study's scale."""
-    losses = np.zeros(len(sizes))
-    for seed in seeds:
-        stream = Synthetic("friedman1").with_queries(seed, max(sizes), 100)
-        X, y, queries, targets = stream.X, stream.y, stream.X[-100:], stream.y[-100:]
-        for at, size in enumerate(sizes):
-            losses[at] += abs(model.fit(X[:size], y[:size]).predict(queries) - targets).mean()
-    return losses / len(seeds)
-
-
-def efficiency():
-    """Print how often the intervals of `efficiency` hold the answer that brute force gives."""
-    mine, sizes = KNeighborsRegressor(3), np.unique(np.geomspace(15, 400, 30).astype(int))
-    baselines = {"linear": LinearRegression(), "knn_v1": KNeighborsRegressor(5)}
-    curves = {name: brute_force_loss(model, sizes) for name, model in baselines.items()}
-    own_sizes = np.arange(53, 101, 5)
-    late, last = brute_force_loss(mine, own_sizes).mean(), brute_force_loss(mine, [100])[0]
-
-    async def billed(history, query):
-        """Predict as `mine` does. As an async function, it gets no probes."""
-        nearest = np.argsort(((history.X - query) ** 2).sum(axis=1))[:3]
-        return history.y[nearest].mean()
-
-    online = {"steps": 100, "comparator": "truth"}
-    studies = [
-        ("simulate, probes", regret.Simulate, mine, last, online),
-        ("simulate, steps", regret.Simulate, billed, late, online),
-        ("plateau", regret.Plateau, mine, last, {"sizes": [12, 25, 50, 100]}),
-    ]
-    rows = []
-    for title, kind, learner, loss, settings in studies:
-        learners = [("mine", learner), *baselines]
-        found = pl.concat(
-            run_study(
-                kind, learners=learners, datasets="friedman1", first_seed=1000 * run + 1, **settings
-            ).efficiency
-            for run in range(100)
-        )
-        for name, curve in curves.items():
-            true = math.exp(np.interp(-loss, -curve, np.log(sizes)))
-            own = found.filter(baseline=name)
-            covered = (own["low"].fill_null(0) <= true) & (true <= own["high"].fill_null(math.inf))
-            median = f"{own['examples'].median():.0f}"
-            rows.append([title, name, f"{true:.0f}", median, f"{100 * covered.mean():.0f}"])
-    header = ["study", "baseline", "brute force", "median estimate", "covered, %"]
-    print_table("Examples to match 3 nearest neighbours on friedman1, 100 runs", header, rows)
-
-
-def plateaus():
-    """Print what `plateau` says of a curve that gains about 3% with each doubling."""
-    datasets = [{"use": "garg_linear", "params": {"dimensions": 60}}]
-    found = pl.concat(
-        run_study(
-            regret.Plateau, datasets=datasets, learners="knn_v5", first_seed=1000 * run + 1
-        ).summary.head(1)
-        for run in range(40)
-    )
-    rows = found["plateau"].value_counts(sort=True).rows()
-    title = f"knn_v5 on garg_linear in 60 dimensions, mean gain {found['gain'].mean():.1%}"
-    print_table(title, ["answer", "runs"], rows)
-
-
-SECTIONS = [
-    not_learning,
-    learning,
-    stability,
-    contrasts,
-    outliers,
-    lasting_events,
-    levels,
-    efficiency,
-    plateaus,
-]
+SECTIONS = [not_learning, learning, stability]

@@ -13,7 +13,8 @@ from analysis.stats.limit import Limit
 from analysis.stats.loss_array import LossArray
 from analysis.stats.regret import RegretEstimator
 from analysis.stats.steps import QUESTION
-from benchmarks.known_studies import FALLING, shops_table
+from benchmarks.known_datasets import shops_table
+from benchmarks.known_studies import FALLING
 from tests.conftest import study
 
 LEARNERS = {"frozen": 1.0, "twin": 1.0, "learns": 0.5}

@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import regret
 from analysis.stats.intervals import Estimate
 from analysis.stats.learning_curve import match_gaps
-from benchmarks.known_studies import ordered_table
+from benchmarks.known_datasets import ordered_table
 from streams.synthetic import Synthetic
 from tests.conftest import study
 

@@ -6,7 +6,7 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import regret
-from benchmarks.known_studies import ordered_table
+from benchmarks.known_datasets import ordered_table
 from regret.learners.base import iter_histories
 from regret.studies.online.probe_designs import HeldOut, Horizon, LateSteps
 from streams.synthetic import Synthetic

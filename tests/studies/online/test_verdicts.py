@@ -8,8 +8,10 @@ from scipy.signal import lfilter
 from sklearn.linear_model import LinearRegression
 
 import regret
-from benchmarks import known_studies
-from benchmarks.known_studies import FALLING, NOT_LEARNING, Frozen, holds
+from benchmarks.interval_studies import level_of_a_line
+from benchmarks.known_datasets import identity, ordered_table, sum_table
+from benchmarks.known_learners import Frozen, always_off
+from benchmarks.known_studies import FALLING, LEARNING, NOT_LEARNING, holds
 from streams.concepts import ConceptSource
 from streams.synthetic import Synthetic
 from tests.conftest import report, row, study
@@ -27,12 +29,12 @@ def test_a_learner_that_does_not_learn_is_not_said_to(case):
 
 
 def test_a_learner_on_a_table_is_found():
-    case = known_studies.LEARNING[0]
+    case = LEARNING[0]
     assert [case.row(run)["verdict"] for run in range(3)] == ["sublinear"] * 3
 
 
 def test_a_learner_is_not_called_linear_because_every_fourth_row_serves_it_as_well():
-    (case,) = [each for each in known_studies.LEARNING if "replicates" in each.title]
+    (case,) = [each for each in LEARNING if "replicates" in each.title]
     rows = [case.row(run) for run in range(3)]
     assert {each["verdict"] for each in rows} <= {"sublinear", "inconclusive"}
     assert all(each["exponent_low"] < 0.6 for each in rows)
@@ -41,7 +43,7 @@ def test_a_learner_is_not_called_linear_because_every_fourth_row_serves_it_as_we
 def test_a_learner_that_outgrows_a_tables_odd_beginning_is_not_called_linear():
     """The odd rows are the same share of a spread history, so its probes show no learning."""
     for seed in range(4):
-        X, y = known_studies.sum_table(1001, seed)
+        X, y = sum_table(1001, seed)
         y = 0.9 * X.sum(axis=1) + 0.1 * y + 3 * (np.arange(len(y)) < 100)
         settings = {"learners": "linear", "comparator": "linear", "loss": "squared"}
         found = row(study(data=(X, y), steps=1000, out=f"{seed}", **settings), "linear")
@@ -112,12 +114,12 @@ def test_independent_rows_are_not_taken_for_dependent_ones(features):
 
 
 def test_a_learner_that_keeps_improving_after_a_drift_is_found():
-    (case,) = [each for each in known_studies.LEARNING if "drift" in each.title]
+    (case,) = [each for each in LEARNING if "drift" in each.title]
     assert case.row(0)["verdict"] == "sublinear"
 
 
 def test_the_interval_allows_for_a_nearest_neighbour_comparators_shortage_of_data():
-    (case,) = [each for each in known_studies.LEARNING if "smooth" in each.title]
+    (case,) = [each for each in LEARNING if "smooth" in each.title]
     rows = [case.row(run) for run in range(3)]
     assert [holds(each, case.exponent) for each in rows] == [True] * 3
     assert {each["verdict"] for each in rows} == {"sublinear"}
@@ -125,8 +127,8 @@ def test_the_interval_allows_for_a_nearest_neighbour_comparators_shortage_of_dat
 
 def test_a_small_constant_excess_is_linear_and_its_size_is_the_level():
     results = study(
-        datasets=[known_studies.identity],
-        learners=[known_studies.always_off],
+        datasets=[identity],
+        learners=[always_off],
         steps=100,
         seeds=3,
         comparator="truth",
@@ -234,7 +236,7 @@ def test_an_interval_with_one_end_is_printed_with_one_end():
     assert f"[< {found['exponent_high']:.2f}]" in cell(results, "linear")
 
 
-@pytest.mark.parametrize("data", [{}, {"data": known_studies.ordered_table("", 201, seed=0)}])
+@pytest.mark.parametrize("data", [{}, {"data": ordered_table("", 201, seed=0)}])
 def test_the_excess_figure_has_the_ladder_of_probes(data):
     comparator = "spline" if data else "truth"
     results = study(steps=200, learners="knn_v4", comparator=comparator, **data)
@@ -284,19 +286,19 @@ def test_one_seed_whose_function_suits_the_comparator_does_not_make_a_fast_learn
 
 
 def test_the_levels_interval_allows_for_the_easier_functions_that_only_the_probes_met():
-    assert known_studies.level_of_a_line(first_seed=24000, probes=0)["level_low"] > 0.82
-    assert known_studies.level_of_a_line(first_seed=24000)["level_low"] < 0.82  # This is the truth.
+    assert level_of_a_line(first_seed=24000, probes=0)["level_low"] > 0.82
+    assert level_of_a_line(first_seed=24000)["level_low"] < 0.82  # This is the truth.
 
 
 def test_a_large_loss_that_the_steps_met_and_the_probes_missed_overrules_them():
     def fails_once(history, query):
         return query[0] + (1000 if (history.seed, history.step) == (1, 70) else 20 / history.step)
 
-    settings = {"datasets": [known_studies.identity], "comparator": "truth", "steps": 100}
+    settings = {"datasets": [identity], "comparator": "truth", "steps": 100}
     found = row(study(learners=[fails_once], **settings), "fails_once")
     assert (found["verdict"], found["evidence"]) == ("inconclusive", "steps")
 
 
 def test_the_interval_on_a_shuffled_table_allows_for_each_shuffles_lucky_examples():
-    (case,) = [each for each in known_studies.LEARNING if "shuffled" in each.title]
+    (case,) = [each for each in LEARNING if "shuffled" in each.title]
     assert sum(holds(case.row(run), case.exponent) for run in range(6)) >= 5
