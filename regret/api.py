@@ -157,6 +157,7 @@ class Import(ImportSettings, Runnable):
     The predictions can join an existing run, or be analysed in a new folder. The file needs
     the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` if it has
     several seeds, and `dataset` if it has several datasets. For `compare`, `step` is optional.
+    Lines from `export` need no `target`, and `samples` can take the place of `prediction`.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']
