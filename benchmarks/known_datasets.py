@@ -128,6 +128,14 @@ def sometimes_large(rng):
     return regret.Concept(lambda rng, n: unit * rng.uniform(0, 100, n), lambda X: X[:, 0])
 
 
+def sometimes_tall(rng):
+    """Return a noisy sine. It is lost in the noise, except on 15% of the seeds."""
+    height, phase = 30 if rng.uniform() < 0.15 else 0.3, rng.uniform(0, 6)
+    return regret.Concept(
+        lambda rng, n: rng.uniform(-5, 5, n), lambda X: height * np.sin(X[:, 0] + phase), noise=1
+    )
+
+
 def normal_features(target):
     """Return a dataset with three normal features, and a `target` of them with noise."""
     return lambda rng: regret.Concept(lambda rng, n: rng.normal(size=(n, 3)), target, noise=1.0)

@@ -69,6 +69,17 @@ def restarts_often(history, query):
     return query @ np.linalg.solve(X.T @ X + np.eye(len(query)), X.T @ y)
 
 
+def nearest_since_restart(period):
+    """Return a nearest-neighbour learner that forgets everything after every `period` examples."""
+
+    def predict(history, query):
+        kept = (len(history.y) - 1) % period + 1
+        distances = ((history.X[-kept:] - query) ** 2).sum(axis=1)
+        return history.y[-kept:][distances.argmin()]
+
+    return predict
+
+
 class Commits(RegressorMixin, BaseEstimator):
     """Predicts the feature that fits its first ten examples best. One seed in 25 picks wrongly."""
 

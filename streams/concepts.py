@@ -127,11 +127,22 @@ class ConceptSource(Generated):
         """True if the rows of one call to `features` are clearly not independent draws.
 
         They may share a random covariance, say, or be the same rows at every call. A held-out query
-        comes from another call, and is then unlike a stream's next example.
+        comes from another call, and is then unlike a stream's next example. The same holds if
+        a row's target depends on the other rows of its call.
         """
         samples = [self.with_queries(seed, _BLOCK_ROWS, _BLOCK_ROWS).X for seed in range(3)]
         share = float(np.mean([_share_nearest_in_own_half(X) for X in samples]))
-        return abs(share - 0.5) > _MAX_DISTANCE_FROM_HALF
+        return abs(share - 0.5) > _MAX_DISTANCE_FROM_HALF or self._target_uses_other_rows()
+
+    def _target_uses_other_rows(self) -> bool:
+        """Return True if changing the last half of a block changes the first half's targets."""
+        half, X = _BLOCK_ROWS // 2, self.with_queries(0, _BLOCK_ROWS, _BLOCK_ROWS).X
+        targets = []
+        for block in X[:_BLOCK_ROWS], np.concatenate([X[:half], X[-half:]]):
+            with _preserve_global_generators():
+                concept = self._draw_concept(0, _CONCEPT, _EXAMPLES)
+                targets.append(self._evaluate_target(concept.target, block)[:half])
+        return not np.allclose(targets[0], targets[1], atol=10**-self.decimals)
 
     def check(self, *, rounding_was_chosen: bool) -> None:
         """Raise `InputError` if the function is not deterministic, or rounding would ruin its data.

@@ -25,19 +25,26 @@ class LateExcess:
 def choose_judgement(steps: Judgement, probes: Judgement | None, *, is_table: bool) -> Judgement:
     """Return whichever judgement gives the verdict: the one from the probes, or from the steps.
 
-    Probes normally win. On a table, the steps win in two cases. They may show flat regret, from
+    Probes normally win. But on synthetic data they see only two sizes, which may flatter a learner.
+    So they do not show learning if the steps show linear regret, and the intervals do not overlap.
+
+    On a table, the steps win in two cases. They may show flat regret, from
     more rows than were probed. Or they may show regret growing at least linearly where the probes
     show learning: probes hold the rows fixed, but regret still grows if later rows are harder.
     Where the probes show no learning but the steps show a clear fall, neither wins.
     """
     if probes is None:
         return steps
+    by_steps, by_probes = steps.exponent, probes.exponent
     if not is_table:
+        is_disputed = steps.verdict == "linear" and probes.verdict in ("sublinear", "slow")
+        if is_disputed and by_steps and by_probes and by_steps.low > by_probes.high:
+            either = by_probes._replace(high=by_steps.high)
+            return replace(probes, verdict="inconclusive", exponent=either)
         return probes
     grows_linearly = steps.exponent is not None and steps.exponent.low > SUBLINEAR_BELOW
     if steps.verdict == "flat" or (grows_linearly and probes.verdict in ("sublinear", "slow")):
         return steps
-    by_steps, by_probes = steps.exponent, probes.exponent
     if probes.verdict == "linear" and by_probes and by_steps and by_steps.high < LINEAR_ABOVE:
         either = by_probes._replace(low=by_steps.low)
         return replace(probes, verdict="inconclusive", exponent=either)

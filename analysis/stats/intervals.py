@@ -212,6 +212,15 @@ def outlier_margin(differences: Floats, fits: int) -> float:
     return float(_UNSEEN_FITS * max(extreme - ordinary, 0) / fits)
 
 
+def is_far_from(value: float, estimate: float, low: float, high: float) -> bool:
+    """Return whether a value is more than half-way from an estimate to an end of its interval.
+
+    >>> [is_far_from(value, 10, 8, 20) for value in (8.5, 9.5, 14, 16)]
+    [True, False, False, True]
+    """
+    return not low + estimate <= 2 * value <= high + estimate
+
+
 def holm(p_values: list[float]) -> list[float]:
     """Adjust p-values for multiple comparisons by Holm's method.
 

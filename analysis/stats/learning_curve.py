@@ -20,6 +20,7 @@ class LearningCurve:
 
     Two learners' `loss` can be compared where the seed and the query are equal. The query is null
     if no other learner was asked it. `excess` is over the comparator's limit, and is for drawing.
+    If each seed's `loss` has been divided by a scale, that is in a further column, `scale`.
     """
     final_examples: int
     """The number of examples that the learner had at the end of its run."""
@@ -52,10 +53,31 @@ class Match(NamedTuple):
     largest: int
 
 
+def choose_match(scaled: Match | None, unscaled: Match | None) -> Match | None:
+    """Return the match from each seed's scaled losses, unless the mean loss lies outside it.
+
+    Scaling narrows the interval. But it misleads if a baseline does well only on those seeds whose
+    targets are small.
+    """
+    if scaled is None or unscaled is None or scaled.low is None or scaled.high is None:
+        return scaled
+    return scaled if scaled.low <= unscaled.examples <= scaled.high else unscaled
+
+
 def match_curves(learner: LearningCurve, baseline: LearningCurve) -> Match | None:
     """Find where a baseline's curve reaches a learner's final loss, or return None if unknown."""
     final = learner.rows.filter(examples=learner.final_examples)
-    rows, keys = baseline.rows, ["seed", "query"]
+    scaled = _match_rows(final, baseline.rows)
+    if "scale" not in final.columns or "scale" not in baseline.rows.columns:
+        return scaled
+    loss = pl.col("loss") * pl.col("scale")
+    unscaled = _match_rows(final.with_columns(loss), baseline.rows.with_columns(loss))
+    return choose_match(scaled, unscaled)
+
+
+def _match_rows(final: pl.DataFrame, rows: pl.DataFrame) -> Match | None:
+    """Find where a baseline's `rows` reach the loss of a learner's `final` rows."""
+    keys = ["seed", "query"]
     if final["query"].has_nulls():
         # The two were asked different queries, so only equal batches of a seed can be paired.
         batches = min(MIN_VALUES_FOR_ONE_SEED, _fewest_queries(final), _fewest_queries(rows))

@@ -11,6 +11,7 @@ from analysis.stats.intervals import (
     Estimate,
     Floats,
     Ints,
+    is_far_from,
     mean_interval,
     outlier_margin,
 )
@@ -39,6 +40,23 @@ class PlateauEstimate:
     """From this size on, the error is shown to be within the tolerance."""
     gain: Estimate | None = None
     """The share of the error that the last doubling of the examples took away."""
+    level_from: int | None = None
+    """This is `size`, but it is kept even if the intervals show no plateau."""
+
+
+def choose_plateau(scaled: PlateauEstimate, unscaled: PlateauEstimate) -> PlateauEstimate:
+    """Return the answer from each seed's scaled losses, unless the mean loss is far from it.
+
+    Scaling narrows the intervals. But it misleads if the curve has another shape on those seeds
+    whose targets are large, because they make up most of the mean loss.
+    """
+    size, high, later = scaled.size, scaled.high, unscaled.level_from
+    if size and high and later and is_far_from(later, size, -math.inf, high):
+        return unscaled
+    gain = scaled.gain
+    if gain and gain.low is not None and gain.high is not None and unscaled.gain:
+        return scaled if gain.low <= unscaled.gain.mean <= gain.high else unscaled
+    return scaled
 
 
 def find_plateau(
@@ -94,10 +112,12 @@ def find_plateau(
     if (is_improving or is_worsening) and not has_last_doubling:
         return PlateauEstimate("too few sizes to tell")
     if is_improving or is_worsening:
-        return PlateauEstimate("still improving" if is_improving else "getting worse", gain=gain)
+        return PlateauEstimate(
+            "still improving" if is_improving else "getting worse", gain=gain, level_from=size
+        )
     if high <= half and not (gain and gain.mean < -tolerance):
-        return PlateauEstimate("plateau", size, low, high, last_gain)
-    return PlateauEstimate("too few seeds to tell", gain=last_gain)
+        return PlateauEstimate("plateau", size, low, high, last_gain, level_from=size)
+    return PlateauEstimate("too few seeds to tell", gain=last_gain, level_from=size)
 
 
 def _last_gain(

@@ -22,9 +22,11 @@ from analysis.report.views.phrases import by_outcome, on_some, span, with_counts
 from analysis.report.views.scores import SUMMARY_SCHEMA, Row, estimate_columns
 from analysis.report.views.study_view import StudyView
 from analysis.run_data import RunData
-from analysis.stats.learning_curve import Match, match_gaps
+from analysis.stats.intervals import Floats
+from analysis.stats.learning_curve import Match, choose_match, match_gaps
+from analysis.stats.log_scoring import scale_cost
 from analysis.stats.loss_array import LossArray, win_share
-from analysis.stats.plateau import Answer, PlateauEstimate, find_plateau
+from analysis.stats.plateau import Answer, PlateauEstimate, choose_plateau, find_plateau
 from analysis.stats.steps import score
 
 _SCHEMA = (
@@ -64,6 +66,19 @@ def _plateau_columns(estimate: PlateauEstimate | None) -> Row:
     }
 
 
+def _match(losses: LossArray, final: Floats, baseline: Floats) -> Match | None:
+    """Find the size at which a baseline's losses reach a learner's `final` ones, if it is known."""
+    behind = baseline - final
+    gaps = {
+        size: gap
+        for at, size in enumerate(losses.steps.tolist())
+        if (gap := losses.estimate(behind, [at]))
+    }
+    if len(gaps) < 2:
+        return None
+    return match_gaps(list(gaps), list(gaps.values()), level=float(np.nanmean(final)))
+
+
 class _PlateauView(StudyView):
     """Builds the tables, figures and findings of a `plateau` study."""
 
@@ -74,13 +89,7 @@ class _PlateauView(StudyView):
         self._measure = "perplexity" if in_nats else "mean loss"
         """This is what the tolerance and the gain are shares of."""
         self.answers = {
-            (losses.dataset, name): find_plateau(
-                losses.loss[name] / (1 if in_nats else losses.scale(losses.loss[name])),
-                losses.steps,
-                options.tolerance,
-                losses.rows,
-                in_nats=in_nats,
-            )
+            (losses.dataset, name): self._find_plateau(losses, name)
             for losses in self.loss_arrays
             for name in losses.reliable
         }
@@ -149,6 +158,19 @@ class _PlateauView(StudyView):
             ),
         )
 
+    def _find_plateau(self, losses: LossArray, learner: str) -> PlateauEstimate:
+        """Find where a learner's curve levels off on one dataset."""
+        loss, tolerance = losses.loss[learner], self.options.tolerance
+        if LOSSES[self.options.loss].is_code_length:
+            # A point's spread is estimated better at larger sizes, which is not learning.
+            steps = self.steps.filter(dataset=losses.dataset, learner=learner)
+            loss = loss - np.nan_to_num(losses.to_array(steps, scale_cost(steps)))
+            return find_plateau(loss, losses.steps, tolerance, losses.rows, in_nats=True)
+        return choose_plateau(
+            find_plateau(loss / losses.scale(loss), losses.steps, tolerance, losses.rows),
+            find_plateau(loss, losses.steps, tolerance, losses.rows),
+        )
+
     def _progress(self, learner: str) -> Progress:
         """Say whether more examples were still helping a learner on each dataset, and how much."""
         own = {dataset: found for (dataset, name), found in self.answers.items() if name == learner}
@@ -214,20 +236,14 @@ class _PlateauView(StudyView):
         """Find how many examples each baseline needs to match a learner at its largest size."""
         losses = self.losses_on[dataset]
         last = np.flatnonzero(~np.isnan(losses.loss[learner]).all(axis=(0, 2)))[-1]
-        scale = losses.scale(losses.average_loss)
-        final = losses.loss[learner][:, [last]] / scale
-        by_baseline: dict[str, Match | None] = {}
-        for name in baselines:
-            behind = losses.loss[name] / scale - final
-            gaps = {
-                size: gap
-                for at, size in enumerate(losses.steps.tolist())
-                if (gap := losses.estimate(behind, [at]))
-            }
-            by_baseline[name] = None
-            if len(gaps) > 1:
-                level = float(np.nanmean(final))
-                by_baseline[name] = match_gaps(list(gaps), list(gaps.values()), level=level)
+        scale, final = losses.scale(losses.average_loss), losses.loss[learner][:, [last]]
+        by_baseline = {
+            name: choose_match(
+                _match(losses, final / scale, losses.loss[name] / scale),
+                _match(losses, final, losses.loss[name]),
+            )
+            for name in baselines
+        }
         return LearnerMatches(int(losses.steps[last]), by_baseline)
 
     def _answer_table(self) -> Table:

@@ -8,6 +8,7 @@ import polars as pl
 from analysis.facts import Design
 from analysis.losses import Loss, loss_of
 from analysis.stats.histories import first_judged, late_sizes
+from analysis.stats.intervals import is_far_from
 from analysis.stats.learning_curve import LearningCurve
 from analysis.stats.limit import Limit, zero_if_float_error
 from analysis.stats.log_scoring import scale_cost
@@ -23,6 +24,10 @@ _MAX_LATE_BY_CHANCE = 10
 """By Markov's inequality, a mean loss is seldom this many times its expected value."""
 _MAX_ABOVE_POWER_LAW = 1.5
 """A learner whose loss at some late size is so many times what α implies has restarted."""
+_MAX_RISE = 1.25
+"""So has a learner whose loss rises by this factor from one late size to a larger one."""
+_RISE_ERRORS = 3
+"""A rise must be clear by this many standard errors, because many pairs of sizes are compared."""
 _NOISE_PARTS = 8
 
 
@@ -165,7 +170,7 @@ class HeldOutJudge(ProbeJudge):
         covered = {"first_step": first, "last_step": probes["last_step"][0]}
         judgement = judge_pairs([pairs], **covered)
         unscaled = _without_scaling(pairs, by_seed)
-        if _is_far_from(unscaled.exponent_estimate, judgement.exponent):
+        if _disagrees_with(unscaled.exponent_estimate, judgement.exponent):
             judgement = judge_pairs([unscaled], **covered)
         claims_learning = judgement.verdict in ("sublinear", "slow")
         if claims_learning and (
@@ -184,8 +189,7 @@ class HeldOutJudge(ProbeJudge):
         """
         over_truth = (pl.col("short", "long") + self._means["excess"]) * pl.col("scale")
         short, long = by_seed.select(over_truth.mean().abs()).row(0)
-        scales = self._steps.select("seed", "scale").unique("seed")
-        late = self._from_steps(steps).rows.join(scales, on="seed", maintain_order="left")
+        late = self._from_steps(steps).rows
         late_loss: float = late.select((pl.col("loss") * pl.col("scale")).mean()).item()
         return late_loss > _MAX_LATE_BY_CHANCE * math.sqrt(short * long)
 
@@ -194,7 +198,7 @@ class HeldOutJudge(ProbeJudge):
 
         The pairs see only two sizes, and those may flatter a learner that restarts now and then.
         Between them, the loss should follow a power law: on the run's late steps, and on any probes
-        at the `late_sizes`.
+        at the `late_sizes`. Nor should it rise from one of those sizes to a larger one.
         """
         # These losses are measured from the true function, so the limit's excess is added back.
         over_truth = self._means["excess"]
@@ -209,6 +213,8 @@ class HeldOutJudge(ProbeJudge):
         asked = probes.filter(pl.col("examples").is_in(sizes), history="")
         if asked["examples"].n_unique() < len(sizes):
             return False
+        if self._has_clear_rise(pl.concat([asked, probes.filter(examples=examples, history="")])):
+            return True
         share = (examples / pl.col("examples")).log(pairs.growth)
         at_least = pl.mean("loss") - 2 * pl.std("loss") / pl.len().sqrt()
         by_size = (
@@ -221,6 +227,21 @@ class HeldOutJudge(ProbeJudge):
         allowed = _MAX_ABOVE_POWER_LAW * short**share * long ** (1 - share)
         return not by_size.filter(pl.col("at_least") > allowed).is_empty()
 
+    def _has_clear_rise(self, probes: pl.DataFrame) -> bool:
+        """Return whether the same queries' loss clearly rises from some size to a larger one."""
+        losses = probes.select(
+            "seed", "query", "examples", loss=self._scaled_excess(probes, over="truth")
+        )
+        rises = (
+            losses.join(losses, on=["seed", "query"], suffix="_later")
+            .filter(pl.col("examples") < pl.col("examples_later"))
+            .group_by("examples", "examples_later", "seed")
+            .agg(rise=pl.mean("loss_later") - _MAX_RISE * pl.mean("loss"))
+            .group_by("examples", "examples_later")
+            .agg(at_least=pl.mean("rise") - _RISE_ERRORS * pl.std("rise") / pl.len().sqrt())
+        )
+        return bool((rises["at_least"] > 0).any())
+
     def _from_probes(self, probes: pl.DataFrame, steps: pl.DataFrame) -> LearningCurve:
         over_limit = self._scaled_excess(probes, over="online" if self._online else "truth")
         # Once a window is full, later steps show no more examples. Only the last of them counts.
@@ -230,6 +251,7 @@ class HeldOutJudge(ProbeJudge):
             row=pl.lit(None, pl.Int64),
             loss=self._scaled_excess(probes, over="truth"),
             excess=(over_limit - self._limit_excess) * self._means["scale"],
+            scale=self._scale(pl.col("spread")),
         )
         final = probes.filter(step=pl.col("last_step"))["examples"].to_numpy().max(initial=0)
         return LearningCurve(rows, final_examples=int(final), evidence="probes")
@@ -244,6 +266,7 @@ class HeldOutJudge(ProbeJudge):
             row=pl.lit(None, pl.Int64),
             loss=self._scaled_excess(late, over="truth"),
             excess=pl.col("loss") - pl.col("limit_loss"),
+            scale=self._scale(pl.col("spread")),
         )
         return LearningCurve(rows, final_examples=rows["examples"][0], evidence="steps")
 
@@ -340,13 +363,13 @@ def _without_scaling(pairs: Pairs, by_seed: pl.DataFrame) -> Pairs:
     )
 
 
-def _is_far_from(value: float | None, exponent: Exponent | None) -> bool:
-    """Return whether a value is more than half-way from an estimate to an end of its interval."""
+def _disagrees_with(value: float | None, exponent: Exponent | None) -> bool:
+    """Return whether a second estimate of α is far from the first, if there are both."""
     if value is None or exponent is None:
         return False
     if exponent.value is None:
         return not exponent.low <= value <= exponent.high
-    return not exponent.low + exponent.value <= 2 * value <= exponent.high + exponent.value
+    return is_far_from(value, exponent.value, exponent.low, exponent.high)
 
 
 def _possible_targets(rows: pl.DataFrame) -> list[pl.Expr]:

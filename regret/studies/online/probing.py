@@ -42,7 +42,7 @@ async def run_probes(data: RunData, schedule: ProbeSchedule, run: Run) -> RunDat
         Message(
             f"The examples of {name} are not independent, so its steps alone give its verdicts. If "
             "they should be, draw anything that they share, such as a covariance, outside the "
-            "function `features`."
+            "function `features`. Also compute each target from its own row alone."
         )
         for name, limit in limits.items()
         if name not in judges and has_dependent_examples(data.datasets[name], limit)

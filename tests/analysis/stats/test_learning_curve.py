@@ -8,7 +8,7 @@ from sklearn.neighbors import KNeighborsRegressor
 import regret
 from analysis.stats.intervals import Estimate
 from analysis.stats.learning_curve import match_gaps
-from benchmarks.known_datasets import ordered_table
+from benchmarks.known_datasets import ordered_table, sometimes_tall
 from streams.synthetic import Synthetic
 from tests.conftest import study
 
@@ -108,3 +108,16 @@ def test_a_peak_of_least_squares_between_two_doubling_sizes_is_not_missed():
     (found,) = results.efficiency.to_dicts()
     assert found["examples"] > 36
     assert found["low"] < 39 < found["high"]
+
+
+@pytest.mark.parametrize("kind", [regret.Plateau, regret.Simulate])
+def test_a_baseline_that_is_far_worse_on_the_seeds_with_large_targets_does_not_match(kind):
+    settings = (
+        {"steps": 200, "comparator": "truth", "seeds": 16}
+        if kind is regret.Simulate
+        else {"seeds": 40}
+    )
+    learners = [("mine", KNeighborsRegressor(1)), "linear"]
+    results = study(kind, datasets=[sometimes_tall], learners=learners, **settings)
+    assert results.efficiency["examples"].to_list() == [None]
+    assert results.tables["efficiency"].rows[0][-1].startswith("over ")

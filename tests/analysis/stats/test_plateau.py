@@ -1,9 +1,13 @@
 """Finding the plateau of a learning curve."""
 
 import numpy as np
+import polars as pl
 import pytest
 
+import regret
 from analysis.stats.plateau import find_plateau
+from benchmarks.known_datasets import sometimes_tall
+from tests.conftest import study
 
 SIZES = np.array([20, 50, 60, 70, 80, 90, 100, 150, 200, 250, 300, 400, 500])
 
@@ -71,3 +75,20 @@ def test_a_change_between_distant_sizes_is_not_put_down_to_the_last_doubling(cur
     noise = np.random.RandomState(0).exponential(size=(20, 1, 100))
     found = find_plateau(noise * np.array(curve)[:, None], np.array([10, 100, 1000]), 0.05)
     assert (found.answer, found.gain) == (answer, None)
+
+
+def test_a_plateau_is_of_the_mean_loss_even_if_a_few_seeds_have_far_larger_targets():
+    settings = {"datasets": [sometimes_tall], "learners": "knn_v1", "seeds": 40}
+    summary = study(regret.Plateau, **settings).summary
+    start = summary["plateau_size"][0] or summary["step"][-1]
+    assert summary.filter(pl.col("step") >= start)["mean_loss"].max() <= (
+        1.06 * summary["mean_loss"][-1]
+    )
+
+
+def test_a_constant_does_not_improve_because_its_spread_is_estimated_from_more_errors():
+    settings = {"datasets": "friedman1", "noise": 1, "loss": "log", "sizes": [5, 10, 20, 40]}
+    results = study(
+        regret.Plateau, learners=[("constant", lambda h, q: 14.4)], seeds=60, **settings
+    )
+    assert results.summary["gain_low"][0] < 0 < results.summary["gain_high"][0]

@@ -10,7 +10,7 @@ from sklearn.linear_model import LinearRegression
 import regret
 from benchmarks.interval_studies import level_of_a_line
 from benchmarks.known_datasets import identity, ordered_table, sum_table
-from benchmarks.known_learners import Frozen, always_off
+from benchmarks.known_learners import Frozen, always_off, nearest_since_restart
 from benchmarks.known_studies import FALLING, LEARNING, NOT_LEARNING, holds
 from streams.concepts import ConceptSource
 from streams.synthetic import Synthetic
@@ -302,3 +302,40 @@ def test_a_large_loss_that_the_steps_met_and_the_probes_missed_overrules_them():
 def test_the_interval_on_a_shuffled_table_allows_for_each_shuffles_lucky_examples():
     (case,) = [each for each in LEARNING if "shuffled" in each.title]
     assert sum(holds(case.row(run), case.exponent) for run in range(6)) >= 5
+
+
+@pytest.mark.parametrize(
+    ("dataset", "steps", "period"),
+    [("original1", 100, 12), ("original1", 100, 24), ("original1", 500, 40)],
+)
+def test_a_learner_that_restarts_just_before_the_short_history_is_not_said_to_learn(
+    dataset, steps, period
+):
+    for run in range(3):
+        settings = {"datasets": dataset, "steps": steps, "first_seed": 1000 * run + 1}
+        learner = ("mine", nearest_since_restart(period))
+        results = study(learners=[learner], comparator="truth", out=f"{run}", **settings)
+        assert row(results, "mine")["verdict"] not in FALLING
+
+
+def test_a_target_that_depends_on_the_other_rows_of_its_call_gets_no_probes():
+    def standardised(X):
+        y = X @ [1, 2, 3]
+        return 10 * (y - y.mean()) / y.std()
+
+    def task(rng):
+        return regret.Concept(lambda rng, n: rng.normal(size=(n, 3)), standardised)
+
+    results = study(datasets=[task], steps=100, seeds=3, learners="linear", comparator="truth")
+    assert row(results, "linear")["evidence"] == "steps"
+    assert "are not independent" in results.notes[-1]
+
+
+def test_a_target_with_its_own_noise_is_not_taken_to_depend_on_other_rows():
+    def task(rng):
+        return regret.Concept(
+            lambda rng, n: rng.normal(size=(n, 3)),
+            lambda X: X[:, 0] + rng.normal(size=len(X)) + np.random.normal(size=len(X)),
+        )
+
+    assert not ConceptSource("task", task).has_dependent_rows
