@@ -34,6 +34,7 @@ from benchmarks.known_learners import (
     always_off,
     learns_small_targets,
     misses_a_factor,
+    nearest_since_restart,
     rare_blunders,
     restarts,
     restarts_often,
@@ -192,6 +193,11 @@ NOT_LEARNING = [
     ),
     Known(
         "restarts often", 1, _one(restarts_often, 100, "truth", datasets="bayes_linear"), runs=40
+    ),
+    Known(
+        "restarts before each short history",
+        1,
+        _one(("mine", nearest_since_restart(40)), 500, "truth", datasets="original1"),
     ),
     Known("last, rare spikes", 1, _one("last", 100, "truth", datasets=[rare_spike]), runs=40),
     Known(

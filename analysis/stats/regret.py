@@ -8,7 +8,12 @@ import polars as pl
 from analysis.facts import Design
 from analysis.losses import Loss
 from analysis.stats.curves import Curves, Mask
-from analysis.stats.evidence import LateExcess, agree_with_regret, choose_judgement
+from analysis.stats.evidence import (
+    LateExcess,
+    agree_with_regret,
+    allow_for_restarts,
+    choose_judgement,
+)
 from analysis.stats.growth import Growth, can_be_judged, fit_label, is_flat_by_steps, judge_steps
 from analysis.stats.histories import first_after_drift, first_judged
 from analysis.stats.intervals import (
@@ -137,8 +142,13 @@ class RegretEstimator:
         is_shuffled = losses.rows is not None and design.shuffle
         self._is_ordered = bool(self._baselines) and not is_shuffled
 
-    def curve(self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame) -> OnlineCurve:
-        """Return a learner's loss, regret and verdict, given its scored steps and usable probes."""
+    def curve(
+        self, learner: str, steps: pl.DataFrame, probes: pl.DataFrame, *, may_restart: bool = False
+    ) -> OnlineCurve:
+        """Return a learner's loss, regret and verdict, given its scored steps and usable probes.
+
+        `may_restart` is for a learner that might forget its examples now and then.
+        """
         loss, curves = self._losses.loss[learner], self._losses.curves(learner)
         curve = _loss_curve(self._losses, learner, curves)
         with_examples = curves.where(curves.take(self._losses.has_no_examples) == 0)
@@ -162,6 +172,8 @@ class RegretEstimator:
             learnt = over_limit - np.nan_to_num(self._losses.to_array(steps, scale_cost(steps)))
         by_steps, is_table = self._judge_steps(learnt, judged), self._losses.rows is not None
         judgement = choose_judgement(by_steps, by_probes, is_table=is_table)
+        if may_restart and not is_table:
+            judgement = allow_for_restarts(judgement, by_steps.exponent)
         if self._is_ordered and judgement.evidence == "steps":
             judgement = replace(judgement, includes_difficulty=True)
         elif self._is_ordered and is_table:

@@ -34,7 +34,10 @@ class Regrets:
                 key = dataset, learner
                 if estimator:
                     probes = view.usable_probes.get(key, view.probes.clear())
-                    self.curves[key] = estimator.curve(learner, self._steps[key], probes)
+                    may_restart = not view.data.learners[learner].is_baseline
+                    self.curves[key] = estimator.curve(
+                        learner, self._steps[key], probes, may_restart=may_restart
+                    )
                 else:
                     self.curves[key] = loss_curve(losses, learner)
                 self.rows[key] = {

@@ -306,7 +306,12 @@ def test_the_interval_on_a_shuffled_table_allows_for_each_shuffles_lucky_example
 
 @pytest.mark.parametrize(
     ("dataset", "steps", "period"),
-    [("original1", 100, 12), ("original1", 100, 24), ("original1", 500, 40)],
+    [
+        ("original1", 100, 12),
+        ("original1", 100, 24),
+        ("original1", 500, 40),
+        ("friedman1", 1000, 40),
+    ],
 )
 def test_a_learner_that_restarts_just_before_the_short_history_is_not_said_to_learn(
     dataset, steps, period
