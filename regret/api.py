@@ -155,9 +155,9 @@ class Import(ImportSettings, Runnable):
     """Analyse predictions that were made elsewhere.
 
     The predictions can join an existing run, or be analysed in a new folder. The file needs
-    the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` if it has
-    several seeds, and `dataset` if it has several datasets. For `compare`, `step` is optional.
-    Lines from `export` need no `target`, and `samples` can take the place of `prediction`.
+    the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` if the run
+    has several seeds, and `dataset` if the run has several datasets. For `compare`, `step` is
+    optional. Lines from `export` need no `target`, and `samples` can replace `prediction`.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']

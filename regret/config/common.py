@@ -41,8 +41,8 @@ class CommonOptions(Settings):
     out: Annotated[Location | None, Flag("DIR", position=9)] = Field(
         default=None,
         description=(
-            "Write the results to this folder. If it already has a run, a study resumes or "
-            "extends that run. The default is results/COMMAND."
+            "Write the results to this folder. The default is results/COMMAND. If the folder "
+            "already has a run, `simulate`, `plateau` and `compare` resume or extend that run."
         ),
     )
     workers: Annotated[int | None, Flag(section=RUNNING)] = Field(

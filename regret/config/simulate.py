@@ -53,7 +53,8 @@ class SimulateSettings(StudySettings):
         description=(
             "Make at most this many extra predictions per learner and dataset, to settle "
             "verdicts that would be inconclusive. Give 0 for none. For language models, see "
-            "`settle`. The default is 50,000, or fewer for a slow learner."
+            "`settle`. The default is 50,000, or fewer for a learner that takes long to fit or has "
+            "no fast path."
         ),
     )
     settle: Annotated[int | None, Flag(section=SCORING, position=4)] = Field(
@@ -63,8 +64,9 @@ class SimulateSettings(StudySettings):
         description=(
             "Send at most this many extra requests per language model, prompt and dataset, to "
             "settle verdicts that would be inconclusive. By default, none are sent. With "
-            "--samples, each sample counts as a request. For a learner of your own that has no "
-            "fast path, this limits the extra fits or calls."
+            "--samples, each sample counts as a request. Under log loss, this counts whole "
+            "streams, and a stream may need several requests. For a learner of your own that has "
+            "no fast path, this limits the extra fits or calls."
         ),
     )
     shuffle: Annotated[
