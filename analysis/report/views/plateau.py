@@ -24,7 +24,7 @@ from analysis.report.views.study_view import StudyView
 from analysis.run_data import RunData
 from analysis.stats.intervals import Floats
 from analysis.stats.learning_curve import Match, choose_match, match_gaps
-from analysis.stats.log_scoring import scale_cost
+from analysis.stats.log_scoring import has_spread_from_errors, scale_cost
 from analysis.stats.loss_array import LossArray, win_share
 from analysis.stats.plateau import Answer, PlateauEstimate, choose_plateau, find_plateau
 from analysis.stats.steps import score
@@ -158,18 +158,37 @@ class _PlateauView(StudyView):
             ),
         )
 
+    def _plateau_of(
+        self, losses: LossArray, loss: Floats, *, in_nats: bool = False
+    ) -> PlateauEstimate:
+        """Find where one array of losses levels off, at this study's sizes and tolerance."""
+        return find_plateau(
+            loss, losses.steps, self.options.tolerance, losses.rows, in_nats=in_nats
+        )
+
     def _find_plateau(self, losses: LossArray, learner: str) -> PlateauEstimate:
         """Find where a learner's curve levels off on one dataset."""
-        loss, tolerance = losses.loss[learner], self.options.tolerance
         if LOSSES[self.options.loss].is_code_length:
-            # A point's spread is estimated better at larger sizes, which is not learning.
-            steps = self.steps.filter(dataset=losses.dataset, learner=learner)
-            loss = loss - np.nan_to_num(losses.to_array(steps, scale_cost(steps)))
-            return find_plateau(loss, losses.steps, tolerance, losses.rows, in_nats=True)
-        return choose_plateau(
-            find_plateau(loss / losses.scale(loss), losses.steps, tolerance, losses.rows),
-            find_plateau(loss, losses.steps, tolerance, losses.rows),
-        )
+            return self._find_plateau_in_nats(losses, learner)
+        find = partial(self._plateau_of, losses)
+        loss = losses.loss[learner]
+        return choose_plateau(find(loss / losses.scale(loss)), find(loss))
+
+    def _find_plateau_in_nats(self, losses: LossArray, learner: str) -> PlateauEstimate:
+        """Find where a learner's log loss levels off, leaving out the effect of a point's spread.
+
+        That spread comes from more errors at a larger size, so the loss changes even if the
+        predictions do not. A change in the loss therefore counts only if the errors show it too.
+        """
+        find = partial(self._plateau_of, losses)
+        steps = self.steps.filter(dataset=losses.dataset, learner=learner)
+        cost = np.nan_to_num(losses.to_array(steps, scale_cost(steps)))
+        found = find(losses.loss[learner] - cost, in_nats=True)
+        if has_spread_from_errors(steps) and found.answer in ("still improving", "getting worse"):
+            errors = (steps["prediction"] - steps["target"]).abs().fill_nan(None)
+            by_errors = find(losses.to_array(steps, errors))
+            return found if by_errors.answer == found.answer else by_errors
+        return found
 
     def _progress(self, learner: str) -> Progress:
         """Say whether more examples were still helping a learner on each dataset, and how much."""

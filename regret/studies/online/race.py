@@ -17,6 +17,9 @@ from regret.questions import Case, Questions
 from streams.stream import Floats, Ints, Stream
 
 FOLDS = 5
+_MAX_P_VALUE = 1e-6
+"""Folds count as different only if chance would almost never make them so."""
+_MAX_ROWS_TO_TEST = 2000
 
 
 @dataclass(frozen=True)
@@ -38,14 +41,37 @@ def in_sample_fold(stream: Stream) -> Fold:
 
 
 def cross_fitted_folds(stream: Stream) -> list[Fold]:
-    """Return five fits, each of which predicts the rows it left out. Row i is in fold i mod 5."""
+    """Return five fits, each of which predicts the rows it left out.
+
+    Row i is in fold i mod 5. But if the rows repeat in a cycle, such as Monday to Friday, a fold
+    could hold all of one day. The folds are then drawn at random.
+    """
     rows, folds = np.arange(len(stream.y)), []
+    fold_of = rows % FOLDS
+    if _folds_differ(stream, fold_of):
+        fold_of = np.random.RandomState(0).permutation(fold_of)
     for fold in range(min(FOLDS, len(rows))):
-        held_out, kept = rows[fold::FOLDS], rows[rows % FOLDS != fold]
+        held_out, kept = rows[fold_of == fold], rows[fold_of != fold]
         order = np.concatenate([kept, held_out])
         case = _fit_case(stream, order, examples=len(kept), first_query=len(kept))
         folds.append(Fold(case, _steps(stream, held_out)))
     return folds
+
+
+def _folds_differ(stream: Stream, fold_of: Ints) -> bool:
+    """Return whether the rows' features and targets clearly depend on their folds.
+
+    This is a multivariate analysis of variance, with Pillai's statistic.
+    """
+    from scipy.special import chdtrc
+
+    values = np.column_stack([stream.X[:_MAX_ROWS_TO_TEST], stream.y[:_MAX_ROWS_TO_TEST]])
+    values = values[:, np.ptp(values, axis=0) > 0]
+    values = (values - values.mean(axis=0)) / np.ptp(values, axis=0)
+    is_in_fold = np.eye(FOLDS)[fold_of[:_MAX_ROWS_TO_TEST]]
+    weights, _, rank, _ = np.linalg.lstsq(values, is_in_fold)
+    statistic = FOLDS * ((values @ weights) ** 2).sum()
+    return bool(rank and chdtrc((FOLDS - 1) * rank, statistic) < _MAX_P_VALUE)
 
 
 def _fit_case(stream: Stream, order: Ints, *, examples: int, first_query: int) -> Case:

@@ -92,3 +92,15 @@ def test_a_constant_does_not_improve_because_its_spread_is_estimated_from_more_e
         regret.Plateau, learners=[("constant", lambda h, q: 14.4)], seeds=60, **settings
     )
     assert results.summary["gain_low"][0] < 0 < results.summary["gain_high"][0]
+
+
+def test_a_fixed_rule_with_rare_large_errors_does_not_get_worse_under_log_loss():
+    def rare_jump(rng):
+        return regret.Concept(
+            lambda rng, n: rng.uniform(0, 10, n), lambda X: X[:, 0] + 10 * (X[:, 0] > 9.5), 0.3
+        )
+
+    settings = {"loss": "log", "sizes": [10, 20, 40, 80], "seeds": 200, "queries": 30}
+    learner = ("fixed", lambda history, query: query[0])
+    summary = study(regret.Plateau, datasets=[rare_jump], learners=[learner], **settings).summary
+    assert (summary["plateau"][0], summary["gain"][0]) == ("plateau", 0)

@@ -103,3 +103,15 @@ def test_best_learner_has_no_regret_against_itself():
 
 def test_expensive_comparator_candidates_are_skipped_and_named(few_candidates):
     assert "left out: kernel_ridge." in study(steps=2100, learners="last", comparator=None).notes[0]
+
+
+@pytest.mark.parametrize("period", [5, 20])
+def test_a_cross_fitted_comparator_has_seen_each_category_of_a_repeating_cycle(
+    period, few_candidates
+):
+    rng, place = np.random.default_rng(0), np.arange(201) % period
+    x, effects = rng.normal(size=201), rng.normal(0, 8, period)
+    data = {"site": [f"s{each}" for each in place], "x": x, "y": effects[place] + 3 * x}
+    settings = {"target": "y", "steps": 200, "learners": "average", "probes": 0}
+    results = study(data=data, comparator="cross-fitted", **settings)
+    assert results.steps["comparator_loss"].mean() < 0.1
