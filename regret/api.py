@@ -157,7 +157,7 @@ class Import(ImportSettings, Runnable):
     The predictions can join an existing run, or be analysed in a new folder. The file needs
     the columns `learner`, `step`, `target` and `prediction`. It also needs `seed` if the run
     has several seeds, and `dataset` if the run has several datasets. For `compare`, `step` is
-    optional. Lines from `export` need no `target`, and `samples` can replace `prediction`.
+    optional. In any file, `samples` can replace `prediction`. Lines from `export` need no `target`.
 
     >>> Import(file="predictions.csv", out="results/simulate", models="a,b").models
     ['a', 'b']
