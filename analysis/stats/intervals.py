@@ -18,6 +18,8 @@ TIME_PARTS = 2 * _BATCHES
 """Time is cut into so many parts to see whether events outlast a batch."""
 _MIN_SERIAL_CORRELATION, _MAX_SERIAL_CORRELATION = 0.2, 0.9
 """A lower correlation between neighbouring parts is usually chance."""
+_MAX_RATIO_BY_CHANCE = 1.6
+"""If rows are independent, the variance by part is under this multiple of theirs in 95% of runs."""
 _UNSEEN_FITS = 3
 """The rule of three: an event that is expected this often is still missed in 5% of runs."""
 _ORDINARY_DEVIATIONS = 3
@@ -77,6 +79,20 @@ def serial_variance(residuals: Floats, times: Ints) -> float:
     # A short series understates its correlation by this much (Marriott and Pope, 1954).
     correlation = min(correlation + (1 + 4 * correlation) / parts, _MAX_SERIAL_CORRELATION)
     return squares * parts / (parts - 1) * (1 + correlation) / (1 - correlation)
+
+
+def neighbouring_rows_variance(residuals: Floats, rows: Ints, by_row: float) -> float:
+    """Return the variance of a sum of shuffled residuals if a table's neighbouring rows are alike.
+
+    Shuffling a series hides that, but does not make its rows independent. `by_row` is the variance
+    if they are independent. Unless parts of the table vary clearly more, the result is zero.
+    """
+    distinct, ranks = np.unique(rows, return_inverse=True)
+    if len(distinct) < 2 * TIME_PARTS or (np.diff(rows) >= 0).all():
+        return 0.0
+    parts = ranks * TIME_PARTS // len(distinct)
+    variance = clustered_variance(residuals, parts) * TIME_PARTS / (TIME_PARTS - 1)
+    return variance if variance > _MAX_RATIO_BY_CHANCE * by_row else 0.0
 
 
 def mean_interval(values: Floats, rows: Ints | None = None) -> Estimate:
@@ -189,6 +205,8 @@ def clustered_mean(
         row_degrees = max(len(np.unique(rows)) - 1, 1)
         if variance > between:
             degrees = variance**2 / (between**2 / degrees + (variance - between) ** 2 / row_degrees)
+        if (by_part := neighbouring_rows_variance(residuals, rows, by_row)) > variance:
+            variance, degrees = by_part, TIME_PARTS - 1.0
     if times is not None and (serial := serial_variance(residuals, times)) > variance:
         variance, degrees = serial, min(degrees, _BATCHES - 1)
     error = scale * math.sqrt(variance) / count

@@ -153,8 +153,9 @@ def _crossings(sizes: Sequence[int], gaps: Floats, level: float, falls: Floats) 
         shares = [gaps[last] / (gaps[last] - gaps[last + 1]), 0, 1]
     else:
         shares = [before / (before - after)]
-        if last > 0:
-            shares.append(before / (falls[last - 1] * width) if falls[last - 1] > 0 else 1)
+        # The first segment has nothing before it, so the curve may stay level until its very end.
+        fall_before = falls[last - 1] if last > 0 else 0
+        shares.append(before / (fall_before * width) if fall_before > 0 else 1)
         if last + 1 < len(falls):
             shares.append(1 + after / (falls[last + 1] * width) if falls[last + 1] > 0 else 0)
     return [float(sizes[last] * math.exp(width * np.clip(share, 0, 1))) for share in shares]

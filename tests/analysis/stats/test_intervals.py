@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy.signal import lfilter
 
-from analysis.stats.intervals import clustered_mean, ratio_interval
+from analysis.stats.intervals import clustered_mean, mean_interval, ratio_interval
 
 
 def test_a_ratios_interval_holds_although_one_of_three_seeds_outweighs_the_others():
@@ -36,3 +36,13 @@ def test_a_ratios_interval_holds_although_a_few_seeds_have_most_of_the_excess():
         found = ratio_interval(above.ravel(), rng.exponential(size=250), np.arange(5).repeat(50))
         too_low += found.high < 1
     assert too_low < 100
+
+
+@pytest.mark.parametrize(("correlation", "most"), [(0, 14), (0.9, 20)])
+def test_shuffling_a_series_does_not_hide_that_neighbouring_rows_are_alike(correlation, most):
+    rng, misses = np.random.default_rng(0), 0
+    for _ in range(200):
+        a, b = abs(lfilter([1], [1, -correlation], rng.normal(size=(2, 365))))
+        rows = np.array([rng.permutation(365) for _ in range(3)])
+        misses += mean_interval((a - b)[rows], rows).p_value < 0.05
+    assert 2 <= misses <= most

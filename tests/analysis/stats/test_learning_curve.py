@@ -121,3 +121,13 @@ def test_a_baseline_that_is_far_worse_on_the_seeds_with_large_targets_does_not_m
     results = study(kind, datasets=[sometimes_tall], learners=learners, **settings)
     assert results.efficiency["examples"].to_list() == [None]
     assert results.tables["efficiency"].rows[0][-1].startswith("over ")
+
+
+@pytest.mark.parametrize(
+    ("sizes", "losses"), [([20, 50, 100], [3.7, 0.005, 0.005]), ([10, 20, 50], [4.4, 3.7, 0.005])]
+)
+def test_the_interval_allows_for_a_cliff_in_the_first_or_last_segment(sizes, losses):
+    """Least squares in 40 dimensions has these losses, and falls to 1.7 at 36 examples."""
+    gaps = [Estimate(loss - 1.7, loss - 1.71, loss - 1.69) for loss in losses]
+    match = match_gaps(sizes, gaps, level=1.7)
+    assert match.low <= 36 <= match.high
