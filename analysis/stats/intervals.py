@@ -18,8 +18,8 @@ TIME_PARTS = 2 * _BATCHES
 """Time is cut into so many parts to see whether events outlast a batch."""
 _MIN_SERIAL_CORRELATION, _MAX_SERIAL_CORRELATION = 0.2, 0.9
 """A lower correlation between neighbouring parts is usually chance."""
-_MAX_RATIO_BY_CHANCE = 1.6
-"""If rows are independent, the variance by part is under this multiple of theirs in 95% of runs."""
+_MAX_RATIO_BY_CHANCE = 2
+"""If rows are independent, the variance by part is under this multiple of theirs in 99% of runs."""
 _UNSEEN_FITS = 3
 """The rule of three: an event that is expected this often is still missed in 5% of runs."""
 _ORDINARY_DEVIATIONS = 3
