@@ -1,12 +1,16 @@
 """Limits on concurrency, requests per minute and tokens per minute."""
 
+import asyncio
 import time
 
+import pytest
+
 from regret.llm import limits
+from regret.llm.errors import RetryableError
 from tests.fake_server import error
 
 
-def test_concurrency_backs_off_and_recovers(ask, server):
+def test_concurrency_backs_off(ask, server):
     server.delay, crowd = 0.01, []
 
     def respond(seen):
@@ -16,7 +20,30 @@ def test_concurrency_backs_off_and_recovers(ask, server):
     server.respond = respond
     assert ask(steps=300, concurrency=16).complete
     assert max(crowd[50:100]) <= 6
-    assert max(crowd[-100:]) >= 12
+
+
+def test_concurrency_halves_on_overload_and_recovers():
+    async def run():
+        semaphore, in_flight, crowd = limits.AdaptiveSemaphore(16), set(), []
+        for _ in range(3):
+            with pytest.raises(RetryableError):
+                async with semaphore.slot():
+                    raise RetryableError("busy", overloaded=True)
+
+        async def request(number):
+            async with semaphore.slot():
+                in_flight.add(number)
+                crowd.append(len(in_flight))
+                for _ in range(100):  # Turns of the event loop, so that no clock is involved.
+                    await asyncio.sleep(0)
+                in_flight.remove(number)
+
+        await asyncio.gather(*map(request, range(200)))
+        return crowd
+
+    crowd = asyncio.run(run())
+    assert max(crowd[:4]) <= 3
+    assert max(crowd[-100:]) == 16
 
 
 def test_requests_per_minute_are_limited(ask, server):
